@@ -1,0 +1,1 @@
+"""Check, log and fuzz microcontrollers that speak minRPC."""

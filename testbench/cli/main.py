@@ -1,0 +1,88 @@
+"""Picks a command, and turns errors into messages and exit statuses.
+
+A command is a module beside this one with `EXAMPLES`, `configure(parser)` and `run(args) -> int`. Only the
+chosen one is imported, which keeps `--help` quick.
+"""
+
+import argparse
+import importlib
+import io
+import os
+import sys
+
+COMMANDS = {
+    "check": "test whether a device keeps the contract",
+    "fuzz": "search a device for bugs, and write a reproducer for each",
+    "replay": "run the fuzzer's findings again",
+    "soak": "hold devices under load, and watch latency and memory",
+    "call": "call one function on a device",
+    "serve": "put the simulator, or any target, on a port for a host program",
+    "decode": "say what a capture holds, and what was wrong with it",
+    "ports": "list the serial ports",
+    "firmware": "build the C server, or describe an ELF",
+    "vm": "disassemble, verify and run Relay VM executables",
+    "dump": "show and compare tensor dumps",
+}
+
+_EPILOG = """\
+examples:
+  testbench check                 the simulated MCU
+  testbench check /dev/ttyACM0    a board
+  testbench check firmware.elf    the same firmware, emulated
+
+exit status: 0 all is well, 1 the target or file under test is at fault, 2 the job could not be done"""
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    plain = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(
+        prog="testbench",
+        description="Check, log and fuzz microcontrollers that speak TVM's minRPC protocol.",
+        epilog=_EPILOG,
+        formatter_class=plain,
+    )
+    parser.add_argument("--version", action="store_true", help="print the version")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, formatter_class=plain)
+        if argv[:1] == [name]:
+            module = importlib.import_module(f"testbench.cli.{name}")
+            command.epilog = f"examples:\n{module.EXAMPLES}"
+            command.set_defaults(run=module.run)
+            module.configure(command)
+    args = parser.parse_args(argv)
+    if args.version:
+        from importlib.metadata import version
+
+        print(f"testbench {version('testbench')}")
+        parser.exit()
+    if "run" not in args:
+        parser.error("name a command; --help lists them")
+    return args
+
+
+def main(argv: list[str] | None = None) -> int:
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    args = _parse(sys.argv[1:] if argv is None else argv)
+
+    from testbench.errors import Error
+    from testbench.text import printable_lines
+
+    try:
+        status: int = args.run(args)
+        sys.stdout.flush()
+        return status
+    except Error as error:
+        message, status = str(error), error.exit_status
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python's flush at exit must not complain of it.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 2
+    except OSError as error:
+        message, status = f"{error.filename}: {error.strerror}" if error.filename else str(error), 2
+    except KeyboardInterrupt:
+        message, status = "interrupted", 130
+    print(f"testbench: {printable_lines(message)}", file=sys.stderr)
+    return status

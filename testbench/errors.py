@@ -1,0 +1,127 @@
+"""Every error that the testbench raises. Each says whose fault it was by its exit status."""
+
+from dataclasses import dataclass, field
+
+from testbench.text import printable
+
+
+@dataclass(frozen=True)
+class Location:
+    """A place in firmware. A stripped ELF has only the address."""
+
+    address: int
+    function: str | None = None
+    file: str | None = None
+    line: int | None = None
+    inlined: bool = False  # into the next location of its chain
+
+    def __str__(self) -> str:
+        text = self.function or f"{self.address:#010x}"
+        if self.file:
+            text += f" at {self.file}:{self.line}"
+        return printable(text) + (" (inlined)" if self.inlined else "")
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Why a device no longer runs, as far as its link can see."""
+
+    kind: str  # "spin" if it still executes; else "exit", "bus fault", "stack overflow" and the like
+    summary: str
+    chain: tuple[Location, ...] = ()  # innermost first
+    registers: dict[str, int] = field(default_factory=dict)
+    output: str = ""  # the last of what a process wrote to its standard error
+
+    def lines(self) -> list[str]:
+        lines = [printable(self.summary)]
+        lines += [f"  {'called from' if depth else 'in'} {place}" for depth, place in enumerate(self.chain)]
+        cells = [f"{name:>4}={value:08x}" for name, value in self.registers.items()]
+        lines += [" ".join(cells[start : start + 6]) for start in range(0, len(cells), 6)]
+        return lines + [f"  | {printable(line)}" for line in self.output.splitlines()]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What the link saw while a request went wrong."""
+
+    partial: str = ""  # the part of a frame that came
+    dropped: tuple[str, ...] = ()  # frames that came damaged
+    noise: bytes = b""
+    logs: tuple[str, ...] = ()
+    stop: Stop | None = None
+
+    def lines(self) -> list[str]:
+        lines = [f"arrived: {self.partial}"] if self.partial else []
+        lines += [f"dropped: {reason}" for reason in self.dropped]
+        if self.noise:
+            lines.append(f'outside any frame: "{printable(self.noise)}"')
+        lines += [f"device log: {printable(line)}" for line in self.logs]
+        return lines + (self.stop.lines() if self.stop else [])
+
+
+class Error(Exception):
+    """The base of them all."""
+
+    exit_status = 2
+
+
+class UsageError(Error, ValueError):
+    """An argument, a target string or an input file that the testbench cannot work with."""
+
+
+class RequestTooLarge(UsageError):
+    """A call that would overflow the device's receive buffer. It was not sent."""
+
+
+class NotFound(Error, LookupError):
+    """The device has no function of that name."""
+
+    exit_status = 1
+
+
+class FormatError(Error):
+    """The file under test is damaged."""
+
+    exit_status = 1
+
+
+class LinkError(Error):
+    """A link could not be opened, or cannot do what was asked. This is no verdict on the firmware."""
+
+
+class DeviceError(Error):
+    """The device did not do what was asked. `evidence` holds what the link saw."""
+
+    exit_status = 1
+
+    def __init__(self, message: str, evidence: Evidence | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.evidence = evidence or Evidence()
+
+    def __str__(self) -> str:
+        return "\n  ".join([self.message, *self.evidence.lines()])
+
+
+class RemoteError(DeviceError):
+    """The device answered with an Exception."""
+
+
+class DeviceTimeout(DeviceError):
+    """No reply came in time. The request may or may not have run."""
+
+
+class HandshakeError(DeviceTimeout):
+    """No session could be started."""
+
+
+class DeviceReset(DeviceError):
+    """The device restarted, and has lost its blocks and handles."""
+
+
+class ProtocolError(DeviceError):
+    """The device's answer was malformed, or of the wrong kind."""
+
+
+class LinkClosed(DeviceError):
+    """The other end has gone: a process ended, a port vanished, a socket closed."""

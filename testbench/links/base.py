@@ -1,0 +1,88 @@
+"""The one interface between a host and a device."""
+
+import time
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Self
+
+from testbench.errors import DeviceTimeout, LinkError, Stop
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a job may know about a link without knowing its kind."""
+
+    name: str
+    disposable: bool = False  # nothing sent to it can harm real hardware
+    resettable: bool = False
+    framed: bool = True  # False where bare packets travel, as on TVM's TCP connections
+    byte_time: float = 0.0  # seconds that one byte takes on the wire; 0 if that is negligible
+
+
+class Link(ABC):
+    """A two-way byte stream. `read` and `write` raise `LinkClosed` once the other end has gone."""
+
+    traits: Traits
+
+    @abstractmethod
+    def read(self, timeout: float) -> bytes:
+        """Some bytes, as soon as there are any.
+
+        `b""` means that the time is up. A device on virtual time says so at once when it knows that
+        nothing would come, so callers take it as the timeout and do not look at their own clock.
+        """
+
+    @abstractmethod
+    def write(self, data: bytes, timeout: float) -> int:
+        """Take some of the bytes, and say how many. 0 means that the time is up."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Release the device. It is bounded in time, and can be repeated."""
+
+    def reset(self) -> None:
+        """Restart the device, and forget bytes in flight."""
+        raise LinkError(f"{self.traits.name} cannot reset its device")
+
+    def diagnose(self) -> Stop | None:
+        """Why the device is silent. Asked after a timeout; None if it seems well, or the link cannot tell."""
+        return None
+
+    def send(self, data: bytes, timeout: float) -> None:
+        """Write every byte once, however few each write takes."""
+        deadline = time.monotonic() + timeout
+        sent = 0
+        while sent < len(data):
+            taken = self.write(data[sent:], max(0.0, deadline - time.monotonic()))
+            if not taken:
+                raise DeviceTimeout(f"{self.traits.name} took only {sent:,} of {len(data):,} bytes in time")
+            sent += taken
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+
+class LinkWrapper(Link):
+    """Passes everything on to another link. Logging, recording, pacing and faults each override a part."""
+
+    def __init__(self, inner: Link) -> None:
+        self.inner = inner
+        self.traits = inner.traits
+
+    def read(self, timeout: float) -> bytes:
+        return self.inner.read(timeout)
+
+    def write(self, data: bytes, timeout: float) -> int:
+        return self.inner.write(data, timeout)
+
+    def close(self) -> None:
+        self.inner.close()
+
+    def reset(self) -> None:
+        self.inner.reset()
+
+    def diagnose(self) -> Stop | None:
+        return self.inner.diagnose()
