@@ -1,0 +1,121 @@
+"""Packets and messages as one readable line each."""
+
+from collections.abc import Callable, Iterable
+
+from testbench.protocol.classic import CLASSIC
+from testbench.protocol.fields import MalformedPacket
+from testbench.protocol.packets import (
+    SIGNATURES,
+    Call,
+    Code,
+    CopyAck,
+    CopyFrom,
+    CopyTo,
+    InitServer,
+    Packet,
+    Raised,
+    Result,
+    Return,
+    Syscall,
+)
+from testbench.protocol.session import Kind, Message
+from testbench.protocol.values import (
+    CPU,
+    FunctionRef,
+    Handle,
+    ModuleRef,
+    ObjectRef,
+    OwnedTensor,
+    TensorRef,
+    UInt,
+    Value,
+)
+from testbench.text import count, printable, short_hex
+
+Namer = Callable[[int], str]  # how to write a handle or an address
+
+_TEXT_LIMIT = 200
+_VALUES_LIMIT = 16
+_REFERENCES = {Handle: "handle", ModuleRef: "module", FunctionRef: "function", ObjectRef: "object"}
+
+
+def quoted(text: str | bytes) -> str:
+    rest = f"... ({len(text):,} in all)" if len(text) > _TEXT_LIMIT else ""
+    return f'"{printable(text[:_TEXT_LIMIT])}"{rest}'
+
+
+def describe_value(value: Value | OwnedTensor, name: Namer = hex) -> str:
+    match value:
+        case None:
+            return "null"
+        case bool():
+            return str(value).lower()
+        case str():
+            return quoted(value)
+        case bytes():
+            return f"bytes({short_hex(value, 16)})"
+        case UInt():
+            return f"{value.value}u"
+        case Handle() | ModuleRef() | FunctionRef() | ObjectRef():
+            return f"{_REFERENCES[type(value)]} {name(value.handle)}"
+        case TensorRef():
+            offset = f"+{value.offset}" if value.offset else ""
+            place = "" if value.place == CPU else f" on {value.place}"
+            return f"{value.dtype}{list(value.shape)} at {name(value.address)}{offset}{place}"
+        case OwnedTensor():
+            return f"{describe_value(value.tensor, name)} owned by {name(value.owner)}"
+    return str(value)
+
+
+def _arguments(values: Iterable[Value], name: Namer) -> str:
+    values = list(values)
+    shown = [describe_value(value, name) for value in values[:_VALUES_LIMIT]]
+    if len(values) > _VALUES_LIMIT:
+        shown.append(f"... ({len(values):,} in all)")
+    return f"({', '.join(shown)})"
+
+
+def describe(packet: Packet, name: Namer = hex) -> str:
+    match packet:
+        case Call():
+            return f"CallFunc {name(packet.function)}{_arguments(packet.args, name)}"
+        case Syscall():
+            title = Code(packet.code).name if packet.code in SIGNATURES else f"SystemCall{packet.code}"
+            return title + _arguments(packet.args, name)
+        case CopyTo():
+            return f"CopyToRemote {count(len(packet.data), 'byte')} to {describe_value(packet.tensor, name)}"
+        case CopyFrom():
+            return f"CopyFromRemote {count(packet.size, 'byte')} of {describe_value(packet.tensor, name)}"
+        case CopyAck():
+            return f"CopyAck {short_hex(packet.data, 16)}".rstrip()
+        case Return(None):
+            return "Return void"
+        case Return() | Result():
+            return f"Return {describe_value(packet.value, name)}"
+        case Raised():
+            return f"Exception {quoted(packet.text)}"
+        case InitServer():
+            return f"InitServer {quoted(packet.version)}{_arguments(packet.args, name)}"
+    return type(packet).__name__
+
+
+def describe_message(message: Message | None, name: Namer = hex) -> str:
+    """A message of a framed link, with the packet that it holds."""
+    if message is None:
+        return "a payload too short for a session header"
+    match message.kind:
+        case Kind.NORMAL:
+            try:
+                return describe(CLASSIC.decode(message.body), name)
+            except MalformedPacket as error:
+                lax = f"{describe(error.salvaged, name)}, but " if error.salvaged else "a malformed packet: "
+                return f"{lax}{error}"
+        case Kind.START_INIT:
+            return f"StartInit nonce {message.initiator:#04x}"
+        case Kind.START_REPLY:
+            return f"StartReply session {message.session:#06x}"
+        case Kind.TERMINATE:
+            return "Terminate"
+        case Kind.LOG:
+            return f"Log {quoted(message.body)}"
+    return f"a message of unknown type {message.kind:#04x}"
