@@ -1,0 +1,16 @@
+// Lets the registry file that TVM generates beside its kernels compile. The server reads minrpc_kernels instead.
+#ifndef MINRPC_TVM_CRT_MODULE_H
+#define MINRPC_TVM_CRT_MODULE_H
+
+#include <tvm/runtime/c_backend_api.h>
+
+typedef struct {
+    const char *names;
+    const TVMBackendPackedCFunc *funcs;
+} TVMFuncRegistry;
+
+typedef struct {
+    const TVMFuncRegistry *registry;
+} TVMModule;
+
+#endif

@@ -1,0 +1,86 @@
+// Live blocks form a list in address order, and the gaps between them are the free memory. So there is
+// nothing to merge on a free, and an address from the host is only ever compared, never followed.
+#include "heap.h"
+
+typedef struct Block {
+    struct Block *next;
+    size_t size;
+    Owner owner;
+} Block;  // stands right before the block's data
+
+static _Alignas(DEFAULT_ALIGNMENT) uint8_t heap[MINRPC_HEAP_SIZE];
+static Block *first_block;
+
+static uintptr_t data_address(const Block *block) {
+    return (uintptr_t)(block + 1);
+}
+
+static void *allocate_in_gap(Block **link, uintptr_t gap, size_t size, uintptr_t alignment, Owner owner) {
+    uintptr_t gap_end = *link ? (uintptr_t)*link : (uintptr_t)heap + sizeof heap;
+    uintptr_t lead = sizeof(Block) + (-(gap + sizeof(Block)) & (alignment - 1));
+    if (lead > gap_end - gap || size > gap_end - gap - lead) return NULL;
+    Block *block = (Block *)(gap + lead) - 1;
+    *block = (Block){.next = *link, .size = size, .owner = owner};
+    *link = block;
+    return block + 1;
+}
+
+void *minrpc_heap_allocate(uint64_t size, uint64_t alignment, Owner owner) {
+    if (alignment & (alignment - 1)) {
+        minrpc_fail("the alignment is not a power of two");
+        return NULL;
+    }
+    if (alignment < DEFAULT_ALIGNMENT) alignment = DEFAULT_ALIGNMENT;
+    if (size <= sizeof heap && alignment <= sizeof heap) {
+        uintptr_t gap = (uintptr_t)heap;
+        for (Block **link = &first_block;; link = &(*link)->next) {
+            void *data = allocate_in_gap(link, gap, (size_t)size, (uintptr_t)alignment, owner);
+            if (data) return data;
+            if (!*link) break;
+            gap = data_address(*link) + (*link)->size;
+        }
+    }
+    minrpc_fail("out of memory");
+    return NULL;
+}
+
+bool minrpc_heap_free(uint64_t address, Owner owner) {
+    for (Block **link = &first_block; *link; link = &(*link)->next) {
+        if (data_address(*link) == address && (*link)->owner == owner) {
+            *link = (*link)->next;
+            return true;
+        }
+    }
+    return minrpc_fail("no live block starts at that address");
+}
+
+uint8_t *minrpc_heap_range(uint64_t address, uint64_t offset, uint64_t size) {
+    for (Block *block = first_block; block && data_address(block) <= address; block = block->next) {
+        uint64_t start = address - data_address(block);
+        if (block->owner != OWNER_HOST || start > block->size) continue;
+        uint64_t room = block->size - start;
+        if (offset <= room && size <= room - offset) return (uint8_t *)(block + 1) + (size_t)(start + offset);
+    }
+    minrpc_fail("the range is not inside a live block");
+    return NULL;
+}
+
+void minrpc_heap_free_workspaces(void) {
+    for (Block **link = &first_block; *link;) {
+        if ((*link)->owner == OWNER_KERNEL) {
+            *link = (*link)->next;
+        } else {
+            link = &(*link)->next;
+        }
+    }
+}
+
+void *TVMBackendAllocWorkspace(int device_type, int device_id, uint64_t size, int dtype_code, int dtype_bits) {
+    (void)device_type, (void)device_id, (void)dtype_code, (void)dtype_bits;
+    return minrpc_heap_allocate(size, DEFAULT_ALIGNMENT, OWNER_KERNEL);
+}
+
+int TVMBackendFreeWorkspace(int device_type, int device_id, void *workspace) {
+    (void)device_type, (void)device_id;
+    return minrpc_heap_free((uintptr_t)workspace, OWNER_KERNEL) ? 0 : -1;
+}

@@ -1,0 +1,98 @@
+"""`testbench firmware`: build the C server, list its planted bugs, or describe an ELF."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+
+from testbench.firmware.bugs import bugs
+from testbench.firmware.build import DEFAULT_HEAP, DEFAULT_RX_BUFFER, OPTIMIZATION_LEVELS, build
+from testbench.firmware.toolchain import BOARDS
+
+_BUILD_EXAMPLES = """\
+  testbench firmware build --board mps2-an385 --out firmware.elf
+  testbench firmware build --board virt-rv32 --out model.elf --rx-buffer 2048 --source kernels.c
+  testbench firmware build --board host --out server --cc gcc --cflag=-fsanitize=address,undefined"""
+_BUGS_EXAMPLES = "  testbench firmware bugs --describe"
+_INFO_EXAMPLES = "  testbench firmware info firmware.elf"
+EXAMPLES = "\n".join([_BUILD_EXAMPLES, _BUGS_EXAMPLES, _INFO_EXAMPLES])
+
+_Action = Callable[[argparse.Namespace], None]
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(title="subcommands", metavar="SUBCOMMAND", required=True)
+
+    def subcommand(name: str, action: _Action, summary: str, examples: str) -> argparse.ArgumentParser:
+        command = actions.add_parser(
+            name,
+            help=summary,
+            description=summary,
+            epilog=f"examples:\n{examples}",
+            formatter_class=parser.formatter_class,
+        )
+        command.set_defaults(action=action)
+        return command
+
+    _configure_build(subcommand("build", _build, "compile the C server for a board", _BUILD_EXAMPLES))
+    listing = subcommand("bugs", _bugs, "list the bugs that --bug can plant, a line each", _BUGS_EXAMPLES)
+    listing.add_argument("--describe", action="store_true", help="say what each one is")
+    info = subcommand("info", _info, "show an ELF's architecture and use of memory", _INFO_EXAMPLES)
+    info.add_argument("file", type=Path, metavar="FILE")
+
+
+def _configure_build(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--board", required=True, choices=BOARDS, help="the port to build")
+    add("--out", required=True, type=Path, metavar="FILE", help="the executable to write")
+    for flag, default in ("--rx-buffer", DEFAULT_RX_BUFFER), ("--heap", DEFAULT_HEAP):
+        add(flag, type=int, default=default, metavar="N", help="its size in bytes (default: %(default)s)")
+    add(
+        "--source",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="a C file whose packed functions join the system library; can be repeated",
+    )
+    add("--bug", metavar="NAME", help="plant one of the bugs that `testbench firmware bugs` lists")
+    add("-O", "--optimize", choices=OPTIMIZATION_LEVELS, default="s", help="the level (default: s)")
+    add("--cc", metavar="COMMAND", help="a compiler that takes GCC's flags (default: the ziglang wheel)")
+    add(
+        "--cflag",
+        action="append",
+        default=[],
+        metavar="FLAG",
+        help="for the compiler and the linker, as in --cflag=-DNAME; can be repeated",
+    )
+
+
+def _build(args: argparse.Namespace) -> None:
+    build(
+        args.board,
+        args.out,
+        rx_buffer=args.rx_buffer,
+        heap=args.heap,
+        sources=args.source,
+        bug=args.bug,
+        optimize=args.optimize,
+        compiler=args.cc,
+        cflags=args.cflag,
+    )
+
+
+def _bugs(args: argparse.Namespace) -> None:
+    known = bugs()
+    width = max(map(len, known))
+    for name, bug in known.items():
+        print(f"{name:{width}}  {bug.description}" if args.describe else name)
+
+
+def _info(args: argparse.Namespace) -> None:
+    from testbench.emulator.info import describe
+
+    print(describe(args.file))
+
+
+def run(args: argparse.Namespace) -> int:
+    args.action(args)
+    return 0

@@ -1,0 +1,1 @@
+"""Builds the C server in `firmware_stubs/`."""
