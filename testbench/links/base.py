@@ -16,6 +16,7 @@ class Traits:
     disposable: bool = False  # nothing sent to it can harm real hardware
     resettable: bool = False
     framed: bool = True  # False where bare packets travel, as on TVM's TCP connections
+    dialect: str | None = None  # of bare packets, if the user named it
     byte_time: float = 0.0  # seconds that one byte takes on the wire; 0 if that is negligible
 
 

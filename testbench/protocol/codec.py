@@ -55,7 +55,7 @@ class Dialect(ABC):
         return fields.read_tensor(data, at)
 
     def encode(self, packet: Packet) -> bytes:
-        """The packet with its length field. A system call's arguments are not checked: tests send wrong ones."""
+        """The packet with its length field. System calls are not checked, since probes send wrong ones."""
         if type(packet) is Empty:
             return bytes(LENGTH_SIZE)
         try:
@@ -91,7 +91,7 @@ class Dialect(ABC):
         return b""
 
     def decode(self, data: bytes) -> Packet:
-        """The one packet that `data` holds, length field included. Raises `MalformedPacket`, and nothing else."""
+        """The one packet that `data` holds, length field included. Raises only `MalformedPacket`."""
         packet: Packet
         try:
             if data[:LENGTH_SIZE] == b"\0\0\0\0\0\0\0\0":

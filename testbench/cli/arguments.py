@@ -1,0 +1,74 @@
+"""Arguments that several commands share, so that they agree."""
+
+import argparse
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from testbench.targets import options
+from testbench.targets.options import OPTIONS
+from testbench.targets.target import DEFAULT_TARGET, Target, parse_target
+
+T = TypeVar("T")
+
+TARGET_HELP = "sim://, a serial port or pyserial URL, FILE.elf, qemu:FILE.elf, exec:COMMAND, project:DIR, replay:FILE or tvm://HOST:PORT"  # noqa: E501
+
+
+def argument_type(parse: Callable[[str], T]) -> Callable[[str], T]:
+    """Lets argparse show the parser's own reason for refusing a value."""
+
+    def convert(text: str) -> T:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(f"{text!r}: {error}") from error
+
+    return convert
+
+
+positive = argument_type(options.positive)
+
+
+@argument_type
+def seconds(text: str) -> float:
+    value = float(text)
+    if not (math.isfinite(value) and 0 < value <= 1e6):
+        raise ValueError("expected a number of seconds above 0, up to a million")
+    return value
+
+
+def add_target(parser: argparse.ArgumentParser) -> None:
+    """An optional positional TARGET, with its options."""
+    parser.add_argument(
+        "target", nargs="?", default=DEFAULT_TARGET, metavar="TARGET", help=f"{TARGET_HELP} (default: sim://)"
+    )
+    add_target_options(parser)
+
+
+def add_target_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "target options", "each can also follow the target: TARGET?name=value&..."
+    )
+    for name, option in OPTIONS.items():
+        flag = "--" + name.replace("_", "-")
+        group.add_argument(flag, dest=f"target_{name}", metavar=option.metavar, help=option.help)
+
+
+def add_timeout(parser: argparse.ArgumentParser, default: float) -> None:
+    parser.add_argument(
+        "--timeout",
+        type=seconds,
+        default=default,
+        metavar="SECONDS",
+        help=f"how long a reply may take, beside its time on the wire (default: {default:g})",
+    )
+
+
+def target_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The target options that were given as flags, as they were typed."""
+    given = {name: getattr(args, f"target_{name}") for name in OPTIONS}
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def chosen_target(args: argparse.Namespace, text: str | None = None) -> Target:
+    return parse_target(args.target if text is None else text, **target_options(args))

@@ -1,0 +1,1 @@
+"""The host: requests, deadlines, handles."""

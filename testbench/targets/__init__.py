@@ -1,0 +1,1 @@
+"""The one place that turns a target string into a link."""
