@@ -1,5 +1,5 @@
-// The functions that a host can find, and their handles. A handle is the address of a constant table
-// entry, so it takes no memory, lasts for ever, and needs no free.
+// The functions that a host can find, and their handles. A handle is valid from when it is first given out,
+// and holds no memory, so freeing it does nothing.
 #ifndef MINRPC_FUNCTIONS_H
 #define MINRPC_FUNCTIONS_H
 
@@ -15,16 +15,19 @@
 // The part of the system library that every build has.
 extern const MinrpcFunction minrpc_samples[];
 
-// NULL if there is none of that name.
-const MinrpcFunction *minrpc_find_global(const char *name);
-const MinrpcFunction *minrpc_find_in_system_lib(const char *name);
+// The handle of a global, or 0 if there is none of that name.
+uint64_t minrpc_give_global(const char *name);
 
-// These set the last error for a handle that is not one of ours.
-const MinrpcFunction *minrpc_function_of(uint64_t handle);
+// A function of the system library, or NULL.
+TVMBackendPackedCFunc minrpc_library_function(const char *name);
+
+// These set the last error for a handle that was never given out.
+TVMBackendPackedCFunc minrpc_function_of(uint64_t handle);
 bool minrpc_check_module(uint64_t handle);
 
-// runtime.RPCTimeEvaluator, and the function that it returns.
+// runtime.RPCTimeEvaluator. Only the newest function that it has returned can be called; all can be freed.
 PACKED_FUNCTION(minrpc_time_evaluator);
-extern const MinrpcFunction minrpc_timer;
+TVMBackendPackedCFunc minrpc_timer_of(uint64_t handle);
+bool minrpc_was_timer(uint64_t handle);
 
 #endif

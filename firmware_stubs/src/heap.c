@@ -2,13 +2,23 @@
 // nothing to merge on a free, and an address from the host is only ever compared, never followed.
 #include "heap.h"
 
+// Under AddressSanitizer the gaps are off limits, so a kernel that overruns a tensor is caught.
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(start, size) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(start, size) ((void)0)
+#endif
+
+enum { MIN_ALIGNMENT = 16, MAX_ALIGNMENT = 4096 };
+
 typedef struct Block {
     struct Block *next;
     size_t size;
     Owner owner;
 } Block;  // stands right before the block's data
 
-static _Alignas(DEFAULT_ALIGNMENT) uint8_t heap[MINRPC_HEAP_SIZE];
+static _Alignas(MIN_ALIGNMENT) uint8_t heap[MINRPC_HEAP_SIZE];
 static Block *first_block;
 
 static uintptr_t data_address(const Block *block) {
@@ -20,18 +30,20 @@ static void *allocate_in_gap(Block **link, uintptr_t gap, size_t size, uintptr_t
     uintptr_t lead = sizeof(Block) + (-(gap + sizeof(Block)) & (alignment - 1));
     if (lead > gap_end - gap || size > gap_end - gap - lead) return NULL;
     Block *block = (Block *)(gap + lead) - 1;
+    ASAN_POISON_MEMORY_REGION((void *)gap, gap_end - gap);
+    ASAN_UNPOISON_MEMORY_REGION(block, sizeof *block + size);
     *block = (Block){.next = *link, .size = size, .owner = owner};
     *link = block;
     return block + 1;
 }
 
 void *minrpc_heap_allocate(uint64_t size, uint64_t alignment, Owner owner) {
-    if (alignment & (alignment - 1)) {
-        minrpc_fail("the alignment is not a power of two");
+    if (alignment > MAX_ALIGNMENT || alignment & (alignment - 1)) {
+        minrpc_fail("the alignment is not a power of two up to 4096");
         return NULL;
     }
-    if (alignment < DEFAULT_ALIGNMENT) alignment = DEFAULT_ALIGNMENT;
-    if (size <= sizeof heap && alignment <= sizeof heap) {
+    if (alignment < MIN_ALIGNMENT) alignment = MIN_ALIGNMENT;
+    if (size <= sizeof heap) {
         uintptr_t gap = (uintptr_t)heap;
         for (Block **link = &first_block;; link = &(*link)->next) {
             void *data = allocate_in_gap(link, gap, (size_t)size, (uintptr_t)alignment, owner);
@@ -44,10 +56,16 @@ void *minrpc_heap_allocate(uint64_t size, uint64_t alignment, Owner owner) {
     return NULL;
 }
 
+static void release(Block **link) {
+    Block *block = *link;
+    *link = block->next;
+    ASAN_POISON_MEMORY_REGION(block, sizeof *block + block->size);
+}
+
 bool minrpc_heap_free(uint64_t address, Owner owner) {
     for (Block **link = &first_block; *link; link = &(*link)->next) {
         if (data_address(*link) == address && (*link)->owner == owner) {
-            *link = (*link)->next;
+            release(link);
             return true;
         }
     }
@@ -68,16 +86,16 @@ uint8_t *minrpc_heap_range(uint64_t address, uint64_t offset, uint64_t size) {
 void minrpc_heap_free_workspaces(void) {
     for (Block **link = &first_block; *link;) {
         if ((*link)->owner == OWNER_KERNEL) {
-            *link = (*link)->next;
+            release(link);
         } else {
             link = &(*link)->next;
         }
     }
 }
 
-void *TVMBackendAllocWorkspace(int device_type, int device_id, uint64_t size, int dtype_code, int dtype_bits) {
-    (void)device_type, (void)device_id, (void)dtype_code, (void)dtype_bits;
-    return minrpc_heap_allocate(size, DEFAULT_ALIGNMENT, OWNER_KERNEL);
+void *TVMBackendAllocWorkspace(int device_type, int device_id, uint64_t size, int dtype, int bits) {
+    (void)device_type, (void)device_id, (void)dtype, (void)bits;
+    return minrpc_heap_allocate(size, TENSOR_ALIGNMENT, OWNER_KERNEL);
 }
 
 int TVMBackendFreeWorkspace(int device_type, int device_id, void *workspace) {

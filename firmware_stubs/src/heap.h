@@ -6,8 +6,7 @@
 
 typedef enum { OWNER_HOST, OWNER_KERNEL } Owner;
 
-// What a request gets if it names no alignment.
-enum { DEFAULT_ALIGNMENT = 16 };
+enum { TENSOR_ALIGNMENT = 64 };  // what TVM's kernels assume
 
 // Each of these sets the last error when it fails.
 void *minrpc_heap_allocate(uint64_t size, uint64_t alignment, Owner owner);

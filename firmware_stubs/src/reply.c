@@ -58,7 +58,7 @@ static bool send_with_bytes(Head *head, const char *data, size_t size) {
 }
 
 static bool send_with_tensor(Head *head, const DLTensor *tensor) {
-    if (tensor->ndim < 0 || tensor->ndim > MAX_DIMENSIONS) return minrpc_fail("a result has 0 to 8 dimensions");
+    if (tensor->ndim < 0 || tensor->ndim > MAX_DIMENSIONS) return minrpc_fail("too many dimensions");
     append_u64(head, (uintptr_t)tensor->data);
     append(head, &tensor->device, sizeof tensor->device);
     append_i32(head, tensor->ndim);
@@ -74,11 +74,19 @@ bool minrpc_reply_void(void) {
     return send_reply(&head, NULL, 0);
 }
 
-bool minrpc_reply_handle(uintptr_t handle) {
+static bool send_number(int32_t type_code, uint64_t number) {
     Head head;
-    begin_single_value(&head, CODE_RETURN, kTVMOpaqueHandle);
-    append_u64(&head, handle);
+    begin_single_value(&head, CODE_RETURN, type_code);
+    append_u64(&head, number);
     return send_reply(&head, NULL, 0);
+}
+
+bool minrpc_reply_int(int64_t number) {
+    return send_number(kTVMArgInt, (uint64_t)number);
+}
+
+bool minrpc_reply_handle(uint64_t handle) {
+    return send_number(kTVMOpaqueHandle, handle);
 }
 
 bool minrpc_reply_copy(const uint8_t *data, size_t size) {

@@ -2,23 +2,21 @@
 #include "functions.h"
 #include "values.h"
 
-static bool is_float32(const DLTensor *tensor) {
-    return tensor->dtype.code == kDLFloat && tensor->dtype.bits == 32 && tensor->dtype.lanes == 1;
-}
-
-static bool same_shape(const DLTensor *a, const DLTensor *b) {
-    return a->ndim == b->ndim && memcmp(a->shape, b->shape, (size_t)a->ndim * sizeof *a->shape) == 0;
+static bool is_float32_of_size(const DLTensor *tensor, uint64_t size) {
+    uint64_t own_size;
+    return tensor->dtype.code == kDLFloat && tensor->dtype.bits == 32 &&
+           minrpc_tensor_size(tensor, &own_size) && own_size == size;
 }
 
 static PACKED_FUNCTION(sample_add) {
     MAY_IGNORE_PARAMETERS;
     if (!minrpc_arguments_are("ttt")) return -1;
     const DLTensor *a = args[0].v_handle, *b = args[1].v_handle, *sum = args[2].v_handle;
-    if (!is_float32(a) || !is_float32(b) || !is_float32(sum) || !same_shape(a, sum) || !same_shape(b, sum)) {
-        return minrpc_fail_call("add takes three float32 tensors of one shape");
-    }
     uint64_t size;
     if (!minrpc_tensor_size(sum, &size)) return -1;
+    if (!is_float32_of_size(a, size) || !is_float32_of_size(b, size) || !is_float32_of_size(sum, size)) {
+        return minrpc_fail_call("add takes three float32 tensors of one size");
+    }
     // The host chooses the addresses, so they may not be aligned for a float.
     for (size_t offset = 0; offset < size; offset += sizeof(float)) {
         float left, right;
@@ -45,7 +43,6 @@ static PACKED_FUNCTION(sample_fail) {
 
 static PACKED_FUNCTION(sample_say) {
     MAY_IGNORE_PARAMETERS;
-    if (!minrpc_arguments_are("")) return -1;
     minrpc_log("hello from the device");
     return 0;
 }

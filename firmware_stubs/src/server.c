@@ -16,6 +16,10 @@ static bool read_signature(Reader *reader, const char *signature) {
     return minrpc_read_arguments(reader) && minrpc_arguments_are(signature);
 }
 
+static bool read_device_call(Reader *reader, const char *signature) {
+    return read_signature(reader, signature) && minrpc_check_device(args[0].v_device);
+}
+
 static bool shut_down(Reader *reader) {
     if (!minrpc_read_end(reader)) return false;
     minrpc_session_end();
@@ -24,7 +28,8 @@ static bool shut_down(Reader *reader) {
 
 static bool init_server(Reader *reader) {
     TVMByteArray version;
-    return minrpc_read_bytes(reader, &version) && read_signature(reader, "") && minrpc_reply_void();
+    if (!minrpc_read_bytes(reader, &version) || !read_signature(reader, "")) return false;
+    return minrpc_bytes_are(version, "0.8.0") ? minrpc_reply_void() : minrpc_fail("the version is not 0.8.0");
 }
 
 static bool check_handle(int64_t code, uint64_t handle) {
@@ -37,7 +42,6 @@ static bool bind_tensor(Tensor *tensor) {
     uint64_t size;
     if (!minrpc_tensor_size(&tensor->dl, &size)) return false;
     tensor->dl.data = minrpc_tensor_bytes(tensor, size);
-    tensor->dl.byte_offset = 0;  // it is in `data` now, and generated kernels take no other
     return tensor->dl.data != NULL;
 }
 
@@ -52,16 +56,27 @@ static bool bind_arguments(void) {
     return true;
 }
 
+// An argument that a function returns goes back as the host described it.
+static void unbind_arguments(void) {
+    for (int i = 0; i < minrpc_arguments.count; i++) {
+        if (minrpc_arguments.codes[i] != kTVMDLTensorHandle) continue;
+        Tensor *tensor = tensor_argument(i);
+        tensor->dl.data = (void *)(uintptr_t)tensor->address;
+        tensor->dl.byte_offset = tensor->offset;
+    }
+}
+
 static bool call_function(Reader *reader) {
     uint64_t handle;
     if (!minrpc_read(reader, &handle, sizeof handle) || !minrpc_read_arguments(reader)) return false;
-    const MinrpcFunction *function = minrpc_function_of(handle);
+    TVMBackendPackedCFunc function = minrpc_function_of(handle);
     if (!function || !bind_arguments()) return false;
 
     TVMValue result = {.v_int64 = 0};
     int result_code = kTVMNullptr;
     TVMAPISetLastError("the function failed, and did not say why");
-    int status = function->call(args, minrpc_arguments.codes, minrpc_arguments.count, &result, &result_code, NULL);
+    int status = function(args, minrpc_arguments.codes, minrpc_arguments.count, &result, &result_code, NULL);
+    unbind_arguments();
     bool replied = status == 0 && minrpc_reply_result(result_code, result);
     minrpc_heap_free_workspaces();
     return replied;
@@ -87,11 +102,21 @@ static bool copy_to_remote(Reader *reader) {
     return minrpc_reply_void();
 }
 
+// Every request is finished before its reply, so there is only the null stream, and it is always idle.
+static bool check_stream(TVMValue stream) {
+    return stream.v_int64 == 0 || minrpc_fail("unknown stream");
+}
+
+static bool use_stream(Reader *reader) {
+    return read_device_call(reader, "dh") && check_stream(args[1]) && minrpc_reply_void();
+}
+
 static bool copy_among_remote(Reader *reader) {
-    if (!read_signature(reader, "tth")) return false;
+    if (!read_signature(reader, "tth") || !check_stream(args[2])) return false;
     Tensor *source = tensor_argument(0), *target = tensor_argument(1);
     uint64_t size, target_size;
-    if (!minrpc_tensor_size(&source->dl, &size) || !minrpc_tensor_size(&target->dl, &target_size)) return false;
+    if (!minrpc_tensor_size(&source->dl, &size)) return false;
+    if (!minrpc_tensor_size(&target->dl, &target_size)) return false;
     if (size != target_size) return minrpc_fail("the tensors differ in size");
     if (!bind_arguments()) return false;
     memmove(target->dl.data, source->dl.data, (size_t)size);
@@ -99,35 +124,49 @@ static bool copy_among_remote(Reader *reader) {
 }
 
 static bool get_global_function(Reader *reader) {
-    return read_signature(reader, "s") && minrpc_reply_handle((uintptr_t)minrpc_find_global(args[0].v_str));
+    return read_signature(reader, "s") && minrpc_reply_handle(minrpc_give_global(args[0].v_str));
 }
 
 static bool free_handle(Reader *reader) {
     if (!read_signature(reader, "hi")) return false;
-    return check_handle(args[1].v_int64, (uint64_t)args[0].v_int64) && minrpc_reply_void();
+    uint64_t handle = (uint64_t)args[0].v_int64;
+    bool is_timer = args[1].v_int64 == kTVMPackedFuncHandle && minrpc_was_timer(handle);
+    return (is_timer || check_handle(args[1].v_int64, handle)) && minrpc_reply_void();
 }
 
-static bool allocate(DLDevice device, uint64_t size, uint64_t alignment) {
-    if (!minrpc_check_device(device)) return false;
+static bool get_attribute(Reader *reader) {
+    enum { ATTRIBUTE_EXISTS = 0 };
+    if (!read_signature(reader, "di")) return false;
+    if (args[1].v_int64 != ATTRIBUTE_EXISTS) return minrpc_reply_void();
+    return minrpc_reply_int(minrpc_check_device(args[0].v_device));
+}
+
+static bool allocate(uint64_t size, uint64_t alignment) {
     void *data = minrpc_heap_allocate(size, alignment, OWNER_HOST);
     return data && minrpc_reply_handle((uintptr_t)data);
 }
 
 static bool allocate_data(Reader *reader) {
-    if (!read_signature(reader, "diiy")) return false;
-    return allocate(args[0].v_device, (uint64_t)args[1].v_int64, (uint64_t)args[2].v_int64);
+    return read_device_call(reader, "diiy") && allocate((uint64_t)args[1].v_int64, (uint64_t)args[2].v_int64);
+}
+
+static bool check_scope(TVMByteArray scope) {
+    return scope.size == 0 || minrpc_bytes_are(scope, "global") || minrpc_fail("there is only global memory");
 }
 
 static bool allocate_tensor(Reader *reader) {
     if (!minrpc_read_arguments(reader)) return false;
-    if (!minrpc_arguments_are("tn") && !minrpc_arguments_are("ts")) return false;
+    if (!minrpc_arguments_are("tn")) {
+        if (!minrpc_arguments_are("ts") || !check_scope(minrpc_arguments.details[1].bytes)) return false;
+    }
     const DLTensor *tensor = args[0].v_handle;
     uint64_t size;
-    return minrpc_tensor_size(tensor, &size) && allocate(tensor->device, size, DEFAULT_ALIGNMENT);
+    if (!minrpc_check_device(tensor->device) || !minrpc_tensor_size(tensor, &size)) return false;
+    return allocate(size, TENSOR_ALIGNMENT);
 }
 
 static bool free_data(Reader *reader) {
-    if (!read_signature(reader, "dh") || !minrpc_check_device(args[0].v_device)) return false;
+    if (!read_device_call(reader, "dh")) return false;
     return minrpc_heap_free((uint64_t)args[1].v_int64, OWNER_HOST) && minrpc_reply_void();
 }
 
@@ -135,8 +174,8 @@ static bool serve(Reader *reader) {
     uint64_t length;
     int32_t code;
     if (!minrpc_read(reader, &length, sizeof length)) return false;
-    if (length == 0) return true;  // an empty packet has no reply
     if (length != reader->left) return minrpc_fail("the packet's length field is wrong");
+    if (length == 0) return true;  // an empty packet has no reply
     if (!minrpc_read(reader, &code, sizeof code)) return false;
     switch (code) {
     case CODE_SHUTDOWN:
@@ -161,13 +200,17 @@ static bool serve(Reader *reader) {
         return allocate_tensor(reader);
     case CODE_DEV_FREE_DATA:
         return free_data(reader);
-    // Every request is finished before its reply, so there is only the null stream, and it is always idle.
+    case CODE_DEV_SET_DEVICE:
+        return read_device_call(reader, "d") && minrpc_reply_void();
+    case CODE_DEV_GET_ATTR:
+        return get_attribute(reader);
     case CODE_DEV_CREATE_STREAM:
-        return read_signature(reader, "d") && minrpc_reply_handle(0);
+    case CODE_DEV_GET_CURRENT_STREAM:
+        return read_device_call(reader, "d") && minrpc_reply_handle(0);
     case CODE_DEV_STREAM_SYNC:
     case CODE_DEV_FREE_STREAM:
     case CODE_DEV_SET_STREAM:
-        return read_signature(reader, "dh") && minrpc_reply_void();
+        return use_stream(reader);
     default:
         return minrpc_fail("the device does not serve that packet code");
     }

@@ -8,7 +8,7 @@ enum { NO_SESSION = 0 };
 static const uint8_t version = 1;
 
 static uint16_t session_id = NO_SESSION;  // the host's nonce, with ours in the high byte
-static uint8_t own_nonce;
+static uint8_t own_nonce = 0xc6;  // any start will do, and this is the simulator's
 
 static void begin_message(uint16_t id, uint8_t type, size_t size) {
     minrpc_frame_begin((uint32_t)(SESSION_HEADER_SIZE + size));

@@ -49,7 +49,7 @@ bool minrpc_read_tensor(Reader *reader, Tensor *tensor) {
     }
     if (dl->ndim < 0 || dl->ndim > MAX_DIMENSIONS) return minrpc_fail("a tensor has 0 to 8 dimensions");
     return minrpc_read(reader, tensor->shape, (size_t)dl->ndim * sizeof *tensor->shape) &&
-           minrpc_read(reader, &dl->byte_offset, sizeof dl->byte_offset);
+           minrpc_read(reader, &tensor->offset, sizeof tensor->offset);
 }
 
 bool minrpc_read_end(const Reader *reader) {
@@ -72,8 +72,11 @@ static bool read_argument(Reader *reader, int index) {
     case kDLDevice:
     case kTVMModuleHandle:
     case kTVMPackedFuncHandle:
-    case kTVMArgBool:
         return minrpc_read(reader, value, sizeof *value);
+    case kTVMArgBool:
+        if (!minrpc_read(reader, value, sizeof *value)) return false;
+        value->v_int64 = value->v_int64 != 0;
+        return true;
     case kTVMObjectHandle:  // after a type index
         return take(reader, sizeof(uint32_t)) && minrpc_read(reader, value, sizeof *value);
     case kTVMDLTensorHandle:
@@ -127,6 +130,10 @@ size_t minrpc_string_size(const char *string) {
     return minrpc_text_size(string);
 }
 
+bool minrpc_bytes_are(TVMByteArray bytes, const char *text) {
+    return bytes.size == minrpc_text_size(text) && memcmp(bytes.data, text, bytes.size) == 0;
+}
+
 bool minrpc_check_device(DLDevice device) {
     return (device.device_type == kDLCPU && device.device_id == 0) || minrpc_fail("the only device is CPU 0");
 }
@@ -145,5 +152,5 @@ bool minrpc_tensor_size(const DLTensor *tensor, uint64_t *size) {
 
 uint8_t *minrpc_tensor_bytes(const Tensor *tensor, uint64_t size) {
     if (!minrpc_check_device(tensor->dl.device)) return NULL;
-    return minrpc_heap_range(tensor->address, tensor->dl.byte_offset, size);
+    return minrpc_heap_range(tensor->address, tensor->offset, size);
 }

@@ -11,10 +11,12 @@ typedef struct {
     size_t left;
 } Reader;
 
-// A tensor as the host describes it. Its `dl.data` stays NULL until the address has been checked.
+// A tensor as the host describes it. `dl.data` stays NULL until the range has been checked. Then it includes
+// the offset, because generated kernels do not look at `dl.byte_offset`.
 typedef struct {
     DLTensor dl;
     uint64_t address;
+    uint64_t offset;
     int64_t shape[MAX_DIMENSIONS];
 } Tensor;
 
@@ -47,6 +49,8 @@ bool minrpc_arguments_are(const char *signature);
 
 // The size of a string. One that the host sent may hold a zero byte.
 size_t minrpc_string_size(const char *string);
+
+bool minrpc_bytes_are(TVMByteArray bytes, const char *text);
 
 bool minrpc_check_device(DLDevice device);
 bool minrpc_tensor_size(const DLTensor *tensor, uint64_t *size);

@@ -106,7 +106,10 @@ def _server_sources(out: Path, bug: str | None) -> list[Path]:
 
 
 def _kernel_names(tools: Toolchain, flags: Sequence[str], sources: Sequence[Path]) -> list[str]:
-    return [name for source in sources for name in find_kernels(tools.run("-E", *flags, source).stdout)]
+    names = [name for source in sources for name in find_kernels(tools.run("-E", *flags, source).stdout)]
+    if sources and not names:
+        _log.warning("no source has a public function with the packed signature, so none is registered")
+    return names
 
 
 def _layout(board: str, scratch: Path) -> list[str]:

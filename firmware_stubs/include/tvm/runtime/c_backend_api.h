@@ -13,7 +13,7 @@ typedef int (*TVMBackendPackedCFunc)(TVMValue *args, int *codes, int count, TVMV
                                      int *result_code, void *resource);
 
 // Memory from the heap, or NULL. The server frees whatever a kernel still holds once it has replied.
-void *TVMBackendAllocWorkspace(int device_type, int device_id, uint64_t size, int dtype_code, int dtype_bits);
+void *TVMBackendAllocWorkspace(int device_type, int device_id, uint64_t size, int dtype, int bits);
 int TVMBackendFreeWorkspace(int device_type, int device_id, void *workspace);
 
 #ifdef __cplusplus

@@ -1,4 +1,4 @@
-// The types of TVM's packed calling convention, under the names and with the layout that generated kernels use.
+// The types of TVM's packed calling convention, with the names and layout that generated kernels use.
 #ifndef MINRPC_TVM_C_RUNTIME_API_H
 #define MINRPC_TVM_C_RUNTIME_API_H
 

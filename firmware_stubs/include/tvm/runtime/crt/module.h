@@ -1,4 +1,4 @@
-// Lets the registry file that TVM generates beside its kernels compile. The server reads minrpc_kernels instead.
+// Lets the registry file that TVM generates beside its kernels compile. The server does not use it.
 #ifndef MINRPC_TVM_CRT_MODULE_H
 #define MINRPC_TVM_CRT_MODULE_H
 
