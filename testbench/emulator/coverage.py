@@ -1,0 +1,80 @@
+"""Which code has run, by block, and what that means in functions and source lines."""
+
+import bisect
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from testbench.emulator.elf import load
+from testbench.emulator.unwind import unwinder_for
+from testbench.text import printable
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """The start and size of each straight run of instructions that was entered."""
+
+    blocks: frozenset[tuple[int, int]] = frozenset()
+
+    def __or__(self, other: "Coverage") -> "Coverage":
+        return Coverage(self.blocks | other.blocks)
+
+    def __len__(self) -> int:
+        return len(self.blocks)
+
+
+@dataclass(frozen=True)
+class FunctionCoverage:
+    """Code that was inlined counts for the function that it came from."""
+
+    name: str
+    file: str
+    first_line: int
+    lines_hit: int
+    lines: int
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Both are empty if the firmware has no DWARF."""
+
+    functions: tuple[FunctionCoverage, ...]  # by file and line
+    lines: dict[str, dict[int, bool]]  # by file and number: whether the line ran
+
+    def lcov(self) -> str:
+        """A tracefile for `genhtml` and editors. Blocks are not counted, so each count is 0 or 1."""
+        rows = []
+        for file, lines in sorted(self.lines.items()):
+            functions = [function for function in self.functions if function.file == file]
+            rows += ["TN:", f"SF:{printable(file)}"]
+            rows += [f"FN:{function.first_line},{printable(function.name)}" for function in functions]
+            rows += [
+                f"FNDA:{min(function.lines_hit, 1)},{printable(function.name)}" for function in functions
+            ]
+            rows += [f"FNF:{len(functions)}", f"FNH:{sum(function.lines_hit > 0 for function in functions)}"]
+            rows += [f"DA:{number},{hit:d}" for number, hit in sorted(lines.items())]
+            rows += [f"LF:{len(lines)}", f"LH:{sum(lines.values())}", "end_of_record"]
+        return "".join(f"{row}\n" for row in rows)
+
+
+def summarize(path: Path, coverage: Coverage) -> Summary:
+    source = unwinder_for(load(path)).source
+    ran = sorted({address for start, size in coverage.blocks for address in range(start, start + size, 2)})
+    files: dict[str, dict[int, bool]] = defaultdict(dict)
+    functions: dict[tuple[str, str], set[int]] = defaultdict(set)
+    for unit in source.units:
+        for line in unit.lines:
+            hit = bisect.bisect_left(ran, line.start) < bisect.bisect_left(ran, line.end)
+            # A line that only calls an inlined function has no code of its own, but runs when that does.
+            for place in source.locate(line.start):
+                if place.file and place.line:
+                    files[place.file][place.line] = hit or files[place.file].get(place.line, False)
+                    if place.function:
+                        functions[place.file, place.function].add(place.line)
+    rows = [
+        FunctionCoverage(
+            name, file, min(numbers), sum(files[file][number] for number in numbers), len(numbers)
+        )
+        for (file, name), numbers in functions.items()
+    ]
+    return Summary(tuple(sorted(rows, key=lambda row: (row.file, row.first_line))), dict(files))

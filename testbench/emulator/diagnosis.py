@@ -1,0 +1,91 @@
+"""From registers and memory to a `Stop`, in the same words for Unicorn and QEMU."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from testbench.emulator.architecture import CORTEX_M
+from testbench.emulator.image import Image
+from testbench.emulator.machine import Cause, Trap
+from testbench.emulator.unwind import ReadMemory, unwinder_for
+from testbench.errors import Location, Stop
+
+LOOP_STEPS = 600  # instructions of a loop that are followed one by one, to find the function that holds it
+_MAX_CHAIN = 32
+_RECURSION = 3  # calls from one place, all still open, that count as recursion
+
+
+class Diagnosis:
+    def __init__(self, image: Image, read: ReadMemory) -> None:
+        self._image = image
+        self._read = read
+        self._architecture = image.elf.architecture
+        self._unwinder = unwinder_for(image.elf)
+
+    def call_sites(self, registers: Sequence[int]) -> list[int]:
+        return self._unwinder.call_sites(registers, self._read)
+
+    def crash(self, trap: Trap) -> Stop:
+        sites = self.call_sites(trap.registers)
+        accessed = None if trap.cause is Cause.JUMP else trap.address
+        if self._image.overflowed(trap.registers[self._architecture.sp], accessed):
+            return self.overflow(sites, trap.registers)
+        if len(sites) > 1 and not self._image.elf.is_code(sites[0]):
+            del sites[0]  # the summary has that address, and no two wild jumps would share it
+        return self._stop(*self._describe(trap), self._locate(sites), trap.registers)
+
+    def overflow(self, sites: list[int], registers: Sequence[int]) -> Stop:
+        """Where a recursion runs out of stack is chance, so its cycle is shown once, from its lowest address."""
+        summary = "stack overflow"
+        if self._image.stack_limit is not None:
+            summary += f": the stack grew below {self._image.stack_limit:#010x}"
+        counts = Counter(sites)
+        repeated = [index for index, site in enumerate(sites) if counts[site] >= _RECURSION]
+        if repeated:
+            first = sites.index(min(sites[index] for index in repeated))
+            cycle = dict.fromkeys(sites[index] for index in repeated if index >= first)
+            summary += f", in a recursion at least {len(repeated):,} calls deep"
+            sites = [*cycle, *sites[repeated[-1] + 1 :]]
+        return self._stop("stack overflow", summary, self._locate(sites), registers)
+
+    def spin(self, summary: str, samples: Iterable[list[int]], registers: Sequence[int]) -> Stop:
+        """`samples` are call chains from all round the loop. The result starts at the function that holds it."""
+        if self._image.overflowed(registers[self._architecture.sp]):
+            return self.overflow(self.call_sites(registers), registers)
+        chains = [self._locate(sites)[::-1] for sites in samples]
+        shared: list[Location] = []
+        for level in zip(*chains, strict=False):
+            if len({place.function for place in level}) > 1:
+                break
+            shared.append(min(level, key=lambda place: (place.line or 0, place.address)))
+            if len({place.line or place.address for place in level}) > 1:
+                break
+        innermost_first = shared[::-1] or min(chains, key=lambda chain: chain[-1].address)[::-1]
+        return self._stop("spin", summary, innermost_first, registers)
+
+    def _describe(self, trap: Trap) -> tuple[str, str]:
+        cause, address, elf = trap.cause, trap.address, self._image.elf
+        pc = trap.registers[-1]
+        at = "an unknown address" if address is None else f"{address:#010x}"
+        if cause is Cause.JUMP:
+            lost_thumb_bit = (
+                self._architecture is CORTEX_M and address is not None and elf.function_at(address)
+            )
+            return (
+                "wild jump",
+                f"wild jump: to {at}, {'without the Thumb bit' if lost_thumb_bit else 'not code'}",
+            )
+        if cause is Cause.READ_ONLY or (
+            cause is Cause.WRITE and address is not None and self._read(address, 1)
+        ):
+            return "write to flash", f"write to flash: {at} is read-only"
+        if cause in (Cause.READ, Cause.WRITE, Cause.ACCESS, Cause.UNALIGNED):
+            return "bus fault", f"bus fault: {cause.value} {at}"
+        return cause.value, f"{cause.value} at {pc:#010x}"
+
+    def _locate(self, sites: Sequence[int]) -> list[Location]:
+        return [place for site in sites[:_MAX_CHAIN] for place in self._unwinder.source.locate(site)]
+
+    def _stop(self, kind: str, summary: str, chain: Sequence[Location], registers: Sequence[int]) -> Stop:
+        named = dict(zip(self._architecture.names, registers, strict=True))
+        named.pop("zero", None)
+        return Stop(kind, summary, tuple(chain), named)

@@ -1,0 +1,228 @@
+"""Functions, files and lines from DWARF 2 to 5. A compilation unit is parsed when it is first asked about."""
+
+import bisect
+import posixpath
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+from elftools.dwarf.ranges import BaseAddressEntry
+
+from testbench.emulator.demangle import demangle
+from testbench.emulator.elf import PARSE_ERRORS, Elf
+from testbench.errors import Location
+
+_SCOPES = ("DW_TAG_namespace", "DW_TAG_class_type", "DW_TAG_structure_type", "DW_TAG_union_type")
+_MAX_REFERENCES = 8  # from an inlined copy to its declaration; only a damaged file has more
+
+
+@dataclass(frozen=True)
+class Line:
+    """The code from `start` to `end` comes from this line."""
+
+    start: int
+    end: int
+    file: str | None
+    number: int
+
+
+@dataclass(frozen=True)
+class _Function:
+    """A function's code, or a copy of it that was inlined."""
+
+    entry: Any
+    spans: list[range]
+    inlined: list["_Function"]
+
+    def holds(self, address: int) -> bool:
+        return any(address in span for span in self.spans)
+
+
+def was_linked(elf: Elf, start: int) -> bool:
+    """The linker leaves the DWARF of code that it discards, at address 0 or 1, where real code may lie too."""
+    return elf.is_code(start) and (start > 1 or start == elf.entry)
+
+
+def _text(value: bytes) -> str:
+    return value.decode("utf-8", "backslashreplace")
+
+
+def _plain(name: bytes) -> str:
+    """Template arguments can fill a screen, and the file and line say enough."""
+    return _text(name if name.startswith(b"operator") else name.partition(b"<")[0])
+
+
+def _name(entry: Any) -> str | None:
+    """With its namespaces and classes, which enclose the declaration, not the code."""
+    for _ in range(_MAX_REFERENCES):
+        reference = next(
+            (key for key in ("DW_AT_abstract_origin", "DW_AT_specification") if key in entry.attributes), None
+        )
+        if not reference:
+            break
+        entry = entry.get_DIE_from_attribute(reference)
+    if "DW_AT_name" not in entry.attributes:
+        linked = entry.attributes.get("DW_AT_linkage_name")
+        return demangle(_text(linked.value)) if linked else None
+    parts = [_plain(entry.attributes["DW_AT_name"].value)]
+    while (entry := entry.get_parent()) and entry.tag in _SCOPES:
+        name = entry.attributes.get("DW_AT_name")
+        parts.append(_plain(name.value) if name else "(anonymous)")
+    return "::".join(reversed(parts))
+
+
+class Unit:
+    """One compilation unit. If it is damaged, it knows nothing."""
+
+    def __init__(self, elf: Elf, unit: Any) -> None:
+        self._elf = elf
+        self._unit = unit
+        self._top = unit.get_top_DIE()
+        self.spans = self._spans(self._top)
+
+    def locate(self, address: int) -> list[Location]:
+        """Innermost first: the functions inlined at `address`, and the one that holds them."""
+        index = bisect.bisect_right(self.lines, address, key=lambda line: line.start) - 1
+        line = self.lines[index] if index >= 0 and address < self.lines[index].end else None
+        file, number = (line.file, line.number) if line else (None, None)
+        nest: list[_Function] = []
+        candidates = self._functions
+        while found := next((function for function in candidates if function.holds(address)), None):
+            nest.append(found)
+            candidates = found.inlined
+        places = []
+        with suppress(*PARSE_ERRORS):
+            for function in reversed(nest):
+                place = Location(address, _name(function.entry), file, number, function is not nest[0])
+                if places and places[-1].function == place.function:  # GCC split it, and joined it again
+                    place = replace(places.pop(), inlined=place.inlined)
+                places.append(place)
+                if call := function.entry.attributes.get("DW_AT_call_line"):
+                    file, number = (
+                        self._files.get(function.entry.attributes["DW_AT_call_file"].value),
+                        call.value,
+                    )
+        return places or [Location(address, None, file, number)]
+
+    @cached_property
+    def lines(self) -> list[Line]:
+        lines: list[Line] = []
+        with suppress(*PARSE_ERRORS):
+            sequence: list[Any] = []
+            for entry in self._program.get_entries():
+                if not entry.state:
+                    continue
+                sequence.append(entry.state)
+                if entry.state.end_sequence:
+                    if was_linked(self._elf, sequence[0].address):
+                        lines += self._lines_of(sequence)
+                    sequence = []
+        return sorted(lines, key=lambda line: line.start)
+
+    def _lines_of(self, rows: list[Any]) -> Iterator[Line]:
+        known = rows[0]
+        for row, following in pairwise(rows):
+            known = row if row.line else known  # line 0 is code that the compiler could not place
+            if known.line and row.address < following.address:
+                yield Line(row.address, following.address, self._files.get(known.file), known.line)
+
+    @cached_property
+    def _program(self) -> Any:
+        return self._unit.dwarfinfo.line_program_for_CU(self._unit)
+
+    @cached_property
+    def _files(self) -> dict[int, str]:
+        header = self._program.header
+        compiled_in = self._top.attributes.get("DW_AT_comp_dir")
+        root = _text(compiled_in.value) if compiled_in else ""
+        first = 0 if header.version >= 5 else 1
+        folders = [""] * first + [_text(folder) for folder in header.include_directory]
+        return {
+            number: posixpath.normpath(posixpath.join(root, folders[file.dir_index], _text(file.name)))
+            for number, file in enumerate(header.file_entry, first)
+        }
+
+    @cached_property
+    def _functions(self) -> list[_Function]:
+        functions: list[_Function] = []
+        with suppress(*PARSE_ERRORS):
+            self._collect(self._top, functions, [])
+        return functions
+
+    def _collect(self, parent: Any, functions: list[_Function], inlined: list[_Function]) -> None:
+        for entry in parent.iter_children():
+            if entry.tag in ("DW_TAG_subprogram", "DW_TAG_inlined_subroutine"):
+                function = _Function(entry, self._spans(entry), [])
+                if function.spans:
+                    (functions if entry.tag == "DW_TAG_subprogram" else inlined).append(function)
+                    self._collect(entry, functions, function.inlined)
+            elif entry.tag in (*_SCOPES, "DW_TAG_lexical_block"):
+                self._collect(entry, functions, inlined)
+
+    def _spans(self, entry: Any) -> list[range]:
+        attributes, spans = entry.attributes, []
+        if "DW_AT_ranges" in attributes:
+            low = self._top.attributes.get("DW_AT_low_pc")
+            base = low.value if low else 0
+            lists = self._unit.dwarfinfo.range_lists()
+            for item in lists.get_range_list_at_offset(attributes["DW_AT_ranges"].value, cu=self._unit):
+                if isinstance(item, BaseAddressEntry):
+                    base = item.base_address
+                else:
+                    origin = 0 if item.is_absolute else base
+                    spans.append(range(origin + item.begin_offset, origin + item.end_offset))
+        elif "DW_AT_high_pc" in attributes:
+            start, high = attributes["DW_AT_low_pc"].value & ~1, attributes["DW_AT_high_pc"]
+            spans.append(
+                range(start, high.value if high.form.startswith("DW_FORM_addr") else start + high.value)
+            )
+        # A unit whose code is all in one section may well begin with the vector table.
+        return [span for span in spans if entry is self._top or was_linked(self._elf, span.start)]
+
+
+class Source:
+    """The way from addresses back to the source. Without DWARF it has the symbols, or only addresses."""
+
+    def __init__(self, elf: Elf) -> None:
+        self._elf = elf
+        self._places: dict[int, tuple[Location, ...]] = {}
+
+    @cached_property
+    def dwarf(self) -> Any:
+        with suppress(*PARSE_ERRORS):
+            return self._elf.file.get_dwarf_info(relocate_dwarf_sections=False, follow_links=False)
+        return None
+
+    @cached_property
+    def units(self) -> list[Unit]:
+        units = []
+        with suppress(*PARSE_ERRORS):
+            for unit in self.dwarf.iter_CUs():
+                with suppress(*PARSE_ERRORS):
+                    units.append(Unit(self._elf, unit))
+        return units
+
+    def locate(self, address: int) -> tuple[Location, ...]:
+        """Innermost first: the functions inlined at `address`, and the one that holds them."""
+        if address not in self._places:
+            self._places[address] = self._locate(address)
+        return self._places[address]
+
+    def _locate(self, address: int) -> tuple[Location, ...]:
+        holders = sorted(
+            (
+                (span.start, index)
+                for index, unit in enumerate(self.units)
+                for span in unit.spans
+                if address in span
+            ),
+            reverse=True,  # discarded code, at 0, comes last
+        )
+        found = (self.units[index].locate(address) for _, index in holders)
+        *inlined, outer = next((places for places in found if places[0].file), [Location(address)])
+        if not outer.function and (symbol := self._elf.function_at(address)):
+            outer = Location(address, symbol.name, outer.file, outer.line)
+        return (*inlined, outer)

@@ -1,0 +1,188 @@
+"""Firmware in QEMU, which has interrupts and whole boards, on the wall clock."""
+
+import os
+import re
+import shutil
+import socket
+import sys
+import time
+from pathlib import Path
+
+from testbench.emulator.architecture import CORTEX_M
+from testbench.emulator.diagnosis import LOOP_STEPS, Diagnosis
+from testbench.emulator.gdb import Debugger
+from testbench.emulator.image import Image, load_image
+from testbench.emulator.machine import RISCV_EXCEPTIONS, Cause, Trap
+from testbench.emulator.peripherals import NVIC_ISER, SYST_CSR, SYSTICK_INTERRUPTS
+from testbench.emulator.unwind import leave_exception, unwinder_for
+from testbench.errors import LinkError, Stop, UsageError
+from testbench.links.process import ProcessLink
+
+_START_TIMEOUT = 30.0  # seconds; it takes a tenth of one on an idle machine
+_BOOT_TIME = 0.5  # seconds that firmware gets to set up its UART before it is sent anything
+_POLL_TIME = 0.2  # seconds without a look at the UART after which firmware is not polling it
+
+# A Cortex-M's fault status and address registers, and the bits of the first.
+_CFSR, _MMFAR, _BFAR = 0xE000ED28, 0xE000ED34, 0xE000ED38
+_MMFAR_VALID, _BFAR_VALID, _STACKING_FAILED = 0x80, 0x8000, 0x1010
+_FAULT_CAUSES = {0x60101: Cause.JUMP, 0x90000: Cause.ILLEGAL, 0x1000000: Cause.UNALIGNED}
+_PROCESS_STACK = 0x4  # in EXC_RETURN
+_BKPT = 0xBE
+
+
+def _qemu_command(image: Image, path: Path) -> list[str]:
+    board, is_arm = image.board, image.elf.architecture is CORTEX_M
+    if image.core not in board.qemu:
+        raise UsageError(
+            f"the board {board.name} names no QEMU machine for a {image.core}: set qemu in its file"
+        )
+    if is_arm and image.vector_table not in [region.start for region in board.flash + board.ram]:
+        raise UsageError(f"{path} has no vector table at the start of memory, so QEMU cannot start it")
+    name = "qemu-system-arm" if is_arm else "qemu-system-riscv32"
+    program = shutil.which(name)
+    if not program:
+        raise LinkError(
+            f"{name} is not installed: on Debian, it is in qemu-system-{'arm' if is_arm else 'misc'}"
+        )
+    command = [program, "-M", board.qemu[image.core], "-nodefaults", "-display", "none", "-S"]
+    command += ["-chardev", "stdio,id=uart,signal=off", "-serial", "chardev:uart"]  # no byte is an escape
+    if is_arm:
+        return [*command, "-kernel", str(path.absolute())]
+    file = str(path.absolute()).replace(",", ",,")
+    return [*command, "-bios", "none", "-device", f"loader,file={file},cpu-num=0"]
+
+
+class QemuLink(ProcessLink):
+    """The machine's first serial port. A reset starts QEMU again, and so clears memory."""
+
+    def __init__(self, path: Path, board: str | None = None) -> None:
+        self._image = load_image(path, board)
+        self._qemu = _qemu_command(self._image, path)
+        super().__init__(self._qemu, f"qemu:{path}")
+
+    def close(self) -> None:
+        self._stop(grace=0)  # it would not leave by itself
+
+    def diagnose(self) -> Stop | None:
+        if not self._running:
+            return None
+        try:
+            self._debugger.halt()
+            stop = self._examine()
+            self._debugger.resume()
+        except OSError:
+            return self._lockup(super().diagnose())
+        return stop
+
+    def _start(self) -> None:
+        # QEMU calls us, so that no port stays open through which another user could drive it.
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            gdb = f"socket,id=gdb,host=127.0.0.1,port={listener.getsockname()[1]},nodelay=on"
+            guard = [sys.executable, "-I", "-S", str(Path(__file__).with_name("guard.py")), str(os.getpid())]
+            self._command = [*guard, *self._qemu, "-chardev", gdb, "-gdb", "chardev:gdb"]
+            super()._start()
+            try:
+                self._debugger = Debugger(self._accept(listener))
+                self._debugger.registers(1)
+            except OSError as error:
+                stop = super().diagnose()
+                super()._stop(grace=0)
+                raise LinkError(f"QEMU did not start: {stop.output.strip() if stop else error}") from error
+        try:
+            # Bytes that come before the UART is set up are lost, or lie unnoticed for a second.
+            self._debugger.run_until_read(self._image.board.uart.status, _BOOT_TIME)
+            self._debugger.resume()
+        except OSError:
+            return  # it locked up while booting, which the first read will tell
+
+    def _accept(self, listener: socket.socket) -> socket.socket:
+        listener.settimeout(0.05)
+        deadline = time.monotonic() + _START_TIMEOUT
+        while True:
+            try:
+                return listener.accept()[0]
+            except TimeoutError:
+                if self._process.poll() is not None or time.monotonic() > deadline:
+                    raise
+
+    def _stop(self, grace: float) -> None:
+        if self._running:
+            super()._stop(grace)
+            self._debugger.close()
+
+    def _examine(self) -> Stop | None:
+        debugger, elf = self._debugger, self._image.elf
+        if debugger.run_until_read(self._image.board.uart.status, _POLL_TIME):
+            return None
+        diagnosis = Diagnosis(self._image, debugger.read)
+        registers = self._registers()
+        trap = self._arm_fault(registers) if elf.architecture is CORTEX_M else self._riscv_fault(registers)
+        if trap:
+            return diagnosis.crash(trap)
+        interruptible = self._interrupts_enabled()
+        samples = [diagnosis.call_sites(registers)]
+        now = registers
+        for _ in range(LOOP_STEPS):
+            if any(elf.architecture.sleeps(elf.code_word(now[-1] - back)) for back in (0, 2, 4)):
+                if interruptible:
+                    return None  # asleep until there is work
+                break  # a step over it would never end
+            debugger.step()
+            if (now := self._registers()) == registers:
+                break
+            samples.append(diagnosis.call_sites(now))
+        summary = "spin: it runs without a look at the UART"
+        caveat = " (interrupts are enabled, so it may only be waiting for one)"
+        return diagnosis.spin(summary + caveat * interruptible, samples, registers)
+
+    def _registers(self) -> list[int]:
+        return self._debugger.registers(len(self._image.elf.architecture.names))
+
+    def _interrupts_enabled(self) -> bool:
+        word = self._debugger.word
+        if self._image.elf.architecture is not CORTEX_M:
+            return self._csr("mie") != 0
+        return word(SYST_CSR) & SYSTICK_INTERRUPTS == SYSTICK_INTERRUPTS or any(map(word, NVIC_ISER[::4]))
+
+    def _csr(self, name: str) -> int:
+        found = re.search(rf"\b{name}\s+([0-9a-f]+)", self._debugger.monitor("info registers"))
+        return int(found[1], 16) if found else 0
+
+    def _riscv_fault(self, registers: list[int]) -> Trap | None:
+        """A trap saves no registers, so those of the fault are there only if its handler has left them alone."""
+        number, pc, address = self._csr("mcause"), self._csr("mepc"), self._csr("mtval")
+        cause = RISCV_EXCEPTIONS.get(number)
+        if not cause or cause is Cause.SYSTEM_CALL or number == pc == 0:
+            return None
+        return Trap(cause, address, [*registers[:-1], pc])
+
+    def _arm_fault(self, registers: list[int]) -> Trap | None:
+        """The fault that led to the handler in which the processor now sits."""
+        debugger = self._debugger
+        handler = unwinder_for(self._image.elf).exception_entry(registers, debugger.read)
+        if not handler:
+            return None
+        status = debugger.word(_CFSR)
+        if status & _STACKING_FAILED:  # the PC is lost, but the stack that is there shows the callers
+            return Trap(Cause.WRITE, None, handler)
+        address = debugger.word(_BFAR if status & _BFAR_VALID else _MMFAR)
+        if handler[-1] & _PROCESS_STACK:  # QEMU does not show that stack's pointer
+            known = status & (_BFAR_VALID | _MMFAR_VALID)
+            return Trap(Cause.ACCESS, address if known else None, registers) if status else None
+        sp = handler[CORTEX_M.sp]
+        faulted = leave_exception(handler, debugger.read(sp, 32), sp)
+        if status & (_BFAR_VALID | _MMFAR_VALID):
+            return Trap(Cause.ACCESS, address, faulted)
+        if cause := next((cause for bits, cause in _FAULT_CAUSES.items() if status & bits), None):
+            return Trap(cause, faulted[-1] if cause is Cause.JUMP else None, faulted)
+        is_breakpoint = self._image.elf.code_word(faulted[-1]) >> 8 & 0xFF == _BKPT
+        return Trap(Cause.BREAKPOINT, None, faulted) if is_breakpoint else None
+
+    def _lockup(self, stop: Stop | None) -> Stop | None:
+        """At a fault within a fault handler, QEMU prints the registers and aborts."""
+        if not stop or "Lockup" not in stop.output:
+            return stop
+        registers = [int(value, 16) for value in re.findall(r"R\d\d=([0-9a-f]{8})", stop.output)]
+        if len(registers) != len(CORTEX_M.names):
+            return stop
+        return Diagnosis(self._image, lambda address, size: b"").crash(Trap(Cause.LOCKUP, None, registers))
