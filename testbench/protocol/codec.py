@@ -48,6 +48,10 @@ class Dialect(ABC):
     def _untag(self, tag: int, values: tuple[Value, ...]) -> Result | None:
         """None if the values do not suit the tag."""
 
+    def tagged(self, result: Result) -> tuple[Value, ...]:
+        """A result as it travels: its tag, and then its values."""
+        return self._tag(result)
+
     def _write_tensor(self, tensor: TensorRef) -> bytes:
         return fields.write_tensor(tensor)
 

@@ -1,0 +1,53 @@
+import argparse
+import sys
+from collections import Counter
+from pathlib import Path
+
+from testbench.text import count
+from testbench.trace.capture import read_capture
+from testbench.trace.events import Event, Violation
+from testbench.trace.lines import json_line, text_line
+from testbench.trace.playback import play
+from testbench.trace.tvm_lines import tvm_line
+
+EXAMPLES = """\
+  testbench decode capture.jsonl
+  testbench decode microtvm-debug.log --format tvm
+  testbench decode capture.jsonl --format json | jq 'select(.event == "violation")'"""
+
+_FORMATS = {"text": text_line, "json": json_line, "tvm": tvm_line}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "file", type=Path, metavar="FILE", help="a capture from --record, or microTVM's hex debug log"
+    )
+    parser.add_argument(
+        "--format",
+        choices=_FORMATS,
+        default="text",
+        help="text to read (the default), json with an event a line, or tvm for TVM's own log lines",
+    )
+    parser.add_argument(
+        "--dialect", choices=["classic", "ffi"], help="of a TCP connection's packets (found by itself)"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    line_of = _FORMATS[args.format]
+    violations: Counter[str] = Counter()
+
+    def show(event: Event) -> None:
+        if type(event) is Violation:
+            violations[event.kind] += 1
+        if line := line_of(event):
+            sys.stdout.write(line + "\n")
+
+    whole = play(read_capture(args.file), show, args.dialect)
+    sys.stdout.flush()
+    if not whole:
+        print("the capture is cut in its last line, and was read up to there", file=sys.stderr)
+    if violations:
+        kinds = ", ".join(f"{number:,} {kind}" for kind, number in violations.items())
+        print(f"{count(violations.total(), 'violation')}: {kinds}", file=sys.stderr)
+    return 1 if violations else 0

@@ -1,0 +1,109 @@
+"""What a listener hears. The events of one direction cover each of its bytes exactly once."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+
+from testbench.protocol.packets import Reply, Request
+from testbench.protocol.session import Message
+
+
+class Direction(StrEnum):
+    TO_DEVICE = "h2d"
+    TO_HOST = "d2h"
+
+
+class ViolationKind(StrEnum):
+    BAD_CRC = "bad-crc"
+    BAD_ESCAPE = "bad-escape"
+    CUT = "cut"
+    TOO_LARGE = "too-large"  # for the listener's own buffer
+    OVER_LIMIT = "over-limit"  # that the device advertised
+    WRONG_SESSION = "wrong-session"
+    MALFORMED = "malformed"
+    UNEXPECTED_REPLY = "unexpected-reply"
+    WRONG_REPLY = "wrong-reply"
+    UNANSWERED = "unanswered"
+    OUT_OF_BOUNDS = "out-of-bounds"
+    USE_AFTER_FREE = "use-after-free"
+    BAD_FREE = "bad-free"
+    LEAK = "leak"
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    direction: Direction
+    time: float | None  # seconds since listening began; None if the capture has no times
+    offset: int  # in the stream of its direction
+    size: int  # on the wire, with framing and escapes
+    payload_size: int | None  # what a frame's length field says; None for anything else
+
+
+@dataclass(frozen=True, slots=True)
+class RequestEvent(Event):
+    packet: Request
+    names: Mapping[int, str]  # of the packet's handles, as they were then
+
+
+@dataclass(frozen=True, slots=True)
+class ReplyEvent(Event):
+    packet: Reply
+    names: Mapping[int, str]
+    request: "RequestEvent | LargeEvent | None"  # None if it answers nothing that could be read
+
+
+@dataclass(frozen=True, slots=True)
+class LargeEvent(Event):
+    """A request or a reply that is larger than the listener's buffer, and known by its header alone."""
+
+    code: int
+    length: int  # its true length field
+    header: str
+    request: "RequestEvent | LargeEvent | None"
+
+
+@dataclass(frozen=True, slots=True)
+class LogEvent(Event):
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class SessionEvent(Event):
+    """A StartInit, a StartReply or a Terminate."""
+
+    message: Message
+
+
+@dataclass(frozen=True, slots=True)
+class GreetingEvent(Event):
+    """One end's part of the handshake that opens a TCP connection."""
+
+    code: int
+    key: str
+
+
+@dataclass(frozen=True, slots=True)
+class NoiseEvent(Event):
+    """Bytes outside any frame. They are no violation: boot text and a sender's first `fe` are noise."""
+
+    sample: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class ResetEvent(Event):
+    """The host reset the device, or began a new TCP connection."""
+
+
+@dataclass(frozen=True, slots=True)
+class Violation(Event):
+    """Its size is 0 if the packet at fault has an event of its own, which is then at the same offset."""
+
+    kind: ViolationKind
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.text}"
+
+
+Sink = Callable[[Event], object]
+Spot = tuple[Direction, float | None, int, int, int | None]  # the fields that every event has

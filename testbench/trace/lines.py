@@ -1,0 +1,104 @@
+"""Events as lines: readable text, and JSON."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from testbench.protocol.describe import Namer, describe, describe_message, quoted
+from testbench.protocol.frames import GUARD
+from testbench.protocol.packets import MODULE_GET_FUNCTION
+from testbench.text import count, printable, short_hex
+from testbench.trace.events import (
+    Direction,
+    Event,
+    GreetingEvent,
+    LargeEvent,
+    LogEvent,
+    NoiseEvent,
+    ReplyEvent,
+    RequestEvent,
+    ResetEvent,
+    SessionEvent,
+    Violation,
+)
+
+_ARROWS = {Direction.TO_DEVICE: ">", Direction.TO_HOST: "<"}
+_TITLES = {
+    RequestEvent: "request",
+    ReplyEvent: "reply",
+    LargeEvent: "large",
+    LogEvent: "log",
+    SessionEvent: "session",
+    GreetingEvent: "greeting",
+    NoiseEvent: "noise",
+    ResetEvent: "reset",
+    Violation: "violation",
+}
+_OF_A_MODULE = MODULE_GET_FUNCTION + "::"
+
+
+def _namer(names: Mapping[int, str]) -> Namer:
+    def name(handle: int) -> str:
+        if handle not in names:
+            return hex(handle)
+        return f"{handle:#x} <{printable(names[handle].removeprefix(_OF_A_MODULE))}>"
+
+    return name if names else hex
+
+
+def summary(event: Event) -> str:
+    """What happened, with no time or direction. It is safe to show in a terminal."""
+    if type(event) is RequestEvent or type(event) is ReplyEvent:
+        return describe(event.packet, _namer(event.names))
+    match event:
+        case LargeEvent():
+            return f"{event.header}, a packet of {event.length:,} bytes"
+        case LogEvent():
+            return f'Log "{printable(event.text)}"'
+        case SessionEvent():
+            return describe_message(event.message)
+        case GreetingEvent():
+            return f"Handshake {event.code:#x} {quoted(event.key)}"
+        case NoiseEvent():
+            text = event.sample.decode("ascii", "replace")
+            readable = sum(char.isascii() and char.isprintable() for char in text) * 2 >= len(text)
+            shown = quoted(event.sample) if readable else short_hex(event.sample, 16)
+            return f"noise, {count(event.size, 'byte')}: {shown}"
+        case ResetEvent():
+            return "reset"
+    return str(event)
+
+
+def text_line(event: Event) -> str | None:
+    """None for the `fe` that a sender puts before its first frame."""
+    if type(event) is NoiseEvent and event.sample == GUARD:
+        return None
+    mark = "!" if type(event) is Violation else "=" if type(event) is ResetEvent else _ARROWS[event.direction]
+    if event.time is None:
+        return f"{mark} {summary(event)}"
+    return f"{event.time:11.6f} {mark} {summary(event)}"
+
+
+def json_line(event: Event) -> str:
+    record: dict[str, Any] = {
+        "event": _TITLES[type(event)],
+        "dir": event.direction,
+        "time": event.time,
+        "offset": event.offset,
+        "size": event.size,
+        "payload_size": event.payload_size,
+        "text": event.text if isinstance(event, Violation | LogEvent) else summary(event),
+    }
+    match event:
+        case Violation():
+            record["kind"] = event.kind
+        case RequestEvent() | ReplyEvent():
+            record["code"] = event.packet.code
+            record["names"] = {hex(handle): name for handle, name in event.names.items()}
+        case LargeEvent():
+            record |= {"code": event.code, "length": event.length}
+        case NoiseEvent():
+            record["hex"] = event.sample.hex()
+    if isinstance(event, ReplyEvent | LargeEvent) and event.request:
+        record["request_offset"] = event.request.offset
+    return json.dumps(record)

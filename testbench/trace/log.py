@@ -1,0 +1,84 @@
+"""Sinks: where events go."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Generic, TextIO, TypeVar
+
+from testbench.trace.events import Event, LogEvent, ReplyEvent, RequestEvent, Violation
+from testbench.trace.lines import text_line
+
+T = TypeVar("T")
+E = TypeVar("E", bound=Event)
+
+
+class WireLog:
+    """Keeps every event, for a test to assert on."""
+
+    def __init__(self) -> None:
+        self.events: list[Event] = []
+
+    def __call__(self, event: Event) -> None:
+        self.events.append(event)
+
+    def _all(self, kind: type[E]) -> list[E]:
+        return [event for event in self.events if isinstance(event, kind)]
+
+    @property
+    def violations(self) -> list[Violation]:
+        return self._all(Violation)
+
+    @property
+    def requests(self) -> list[RequestEvent]:
+        return self._all(RequestEvent)
+
+    @property
+    def replies(self) -> list[ReplyEvent]:
+        return self._all(ReplyEvent)
+
+    @property
+    def logs(self) -> list[str]:
+        """The lines that the device logged."""
+        return [event.text for event in self._all(LogEvent)]
+
+    def text(self, last: int | None = None) -> str:
+        """The log as `--log` shows it, or only its `last` lines."""
+        lines: list[str] = []
+        for event in reversed(self.events):
+            if len(lines) == last:
+                break
+            if line := text_line(event):
+                lines.append(line)
+        return "\n".join(reversed(lines))
+
+
+class Printer:
+    """Writes each event's line at once, so that the last one before a crash is there."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __call__(self, event: Event) -> None:
+        if line := text_line(event):
+            try:
+                self._stream.write(line + "\n")
+            except UnicodeEncodeError:
+                self._stream.write(line.encode("ascii", "backslashreplace").decode() + "\n")
+            self._stream.flush()
+
+
+class Guarded(Generic[T]):
+    """An output that must not break the traffic. At its first failure it warns, and then does nothing."""
+
+    def __init__(self, output: Callable[[T], object], title: str) -> None:
+        self._output: Callable[[T], object] | None = output
+        self._title = title
+
+    def __call__(self, item: T) -> None:
+        if self._output is not None:
+            try:
+                self._output(item)
+            except Exception as error:
+                self._output = None
+                with suppress(Exception):  # standard error may be the output that failed
+                    logging.getLogger("testbench").warning("%s has stopped: %r", self._title, error)
