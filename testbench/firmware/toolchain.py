@@ -67,8 +67,8 @@ def _zig() -> Sequence[str]:
 def toolchain(board: Board, compiler: str | None) -> Toolchain:
     """Zig's compiler, or the one named, which must take GCC's flags."""
     if compiler is not None:
-        bare = ("-nostartfiles",) if board.bare_metal else ()
-        return Toolchain((*split_command(compiler), *board.gcc_flags), link_flags=(*bare, "-lm"))
+        startup = ("-nostartfiles",) if board.bare_metal else ()
+        return Toolchain((*split_command(compiler), *board.gcc_flags), link_flags=(*startup, "-lm"))
     bare = ("-isystem", str(STUBS / "libc"), "-fno-unwind-tables") if board.bare_metal else ()
     # Left alone, Zig adds UBSan at -O0, and builds its own runtime again for each level of optimization.
     return Toolchain((*_zig(), *board.zig_flags), ("-fno-sanitize=undefined", *bare), ("-Os", "-g"))
