@@ -72,3 +72,22 @@ def target_options(args: argparse.Namespace) -> dict[str, Any]:
 
 def chosen_target(args: argparse.Namespace, text: str | None = None) -> Target:
     return parse_target(args.target if text is None else text, **target_options(args))
+
+
+def add_strictness(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--strict", action="store_true", help="a breach of clause 6 is a failure, not a warning"
+    )
+    parser.add_argument(
+        "--unsafe",
+        action="store_true",
+        help="send wild addresses and handles even to what may be real hardware",
+    )
+
+
+def repeated_flags(args: argparse.Namespace, default_timeout: float) -> list[str]:
+    """The flags that a command needs to meet the same device in the same way. It is not flashed again."""
+    given = {name: value for name, value in target_options(args).items() if name != "flash_command"}
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in given.items()]
+    flags += [f"--{name}" for name in ("strict", "unsafe") if getattr(args, name)]
+    return flags + [f"--timeout={args.timeout:g}"] * (args.timeout != default_timeout)

@@ -21,13 +21,9 @@ def escape(data: bytes) -> bytes:
     return data.replace(b"\xff", b"\xff\xff")
 
 
-def seal(head: bytes, crc_error: int = 0) -> bytes:
-    """Finish a frame whose bytes, up to the end of its payload, are `head`."""
-    return head + escape((crc16(head) ^ crc_error).to_bytes(2, "little"))
-
-
 def encode_frame(payload: bytes) -> bytes:
-    return seal(START + escape(len(payload).to_bytes(4, "little") + payload))
+    head = START + escape(len(payload).to_bytes(4, "little") + payload)
+    return head + escape(crc16(head).to_bytes(2, "little"))
 
 
 class Drop(StrEnum):

@@ -1,0 +1,70 @@
+"""What a check is."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+
+from testbench.checks.rig import Rig
+
+
+class Risk(IntEnum):
+    """How likely a check is to wedge firmware. The gentlest go first, since a board may have no reset."""
+
+    VALID = 0  # what any host sends
+    UNUSUAL = 1  # valid, or harmless to TVM's firmware
+    DAMAGE = 2
+    OVERFLOW = 3
+    MALFORMED = 4
+    WILD = 5
+
+
+@dataclass(frozen=True)
+class Effort:
+    """What a property check needs beside the rig."""
+
+    seed: int
+    examples: int
+
+
+Body = Callable[[Rig], str | None]  # raises Breach or Skip; may return a remark
+Property = Callable[[Rig, Effort], None]
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    clause: int
+    summary: str
+    risk: Risk
+    run: Callable[[Rig, Effort], str | None]
+    buffers: float = 0  # its traffic, as so many full receive buffers
+    traffic: int = 0  # and bytes beside those: in all, or for each example of a property
+    generated: bool = False
+
+
+class Checks(list[Check]):
+    """A module's checks. A function's name and the first line of its docstring become the check's."""
+
+    def __init__(self, clause: int) -> None:
+        super().__init__()
+        self._clause = clause
+
+    def add(self, risk: Risk, buffers: float = 0, traffic: int = 1500) -> Callable[[Body], Body]:
+        def register(body: Body) -> Body:
+            name, summary = _titles(body)
+            self.append(Check(name, self._clause, summary, risk, lambda rig, _: body(rig), buffers, traffic))
+            return body
+
+        return register
+
+    def add_property(self, clause: int, risk: Risk, traffic: int) -> Callable[[Property], Property]:
+        def register(body: Property) -> Property:
+            name, summary = _titles(body)
+            self.append(Check(name, clause, summary, risk, body, traffic=traffic, generated=True))
+            return body
+
+        return register
+
+
+def _titles(body: Callable[..., object]) -> tuple[str, str]:
+    return body.__name__.replace("_", "-"), (body.__doc__ or "").partition("\n")[0]

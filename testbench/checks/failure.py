@@ -1,0 +1,84 @@
+"""A breach of the contract, as every report shows it."""
+
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+from typing import Any
+
+from testbench.errors import Evidence
+from testbench.text import short_hex
+
+_STEPS_SHOWN = 6
+
+
+class Symptom(StrEnum):
+    WRONG_REPLY = "wrong reply"
+    LOST_REQUEST = "lost request"
+    NEEDS_HANDSHAKE = "needs a new handshake"
+    NEEDS_RESET = "needs a reset"
+    DIED = "died"
+
+
+@dataclass(frozen=True)
+class Step:
+    """One write to the device, and what came back."""
+
+    sent: bytes
+    intact: bytes  # the same, without the damage that was done on purpose
+    said: tuple[str, ...]  # what a sound receiver reads in `sent`
+    replies: tuple[str, ...]
+    received: bytes  # the replies, as frames
+
+
+@dataclass(frozen=True)
+class Failure:
+    symptom: Symptom
+    clause: int
+    topic: str  # the kind of input that brought it on
+    owed: str
+    happened: str
+    steps: tuple[Step, ...]  # the last is where it showed
+    evidence: Evidence
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return len(self.steps), sum(len(step.sent) for step in self.steps)
+
+    def lines(self) -> list[str]:
+        lines = []
+        if len(self.steps) > _STEPS_SHOWN:
+            lines.append(f"earlier   {len(self.steps) - _STEPS_SHOWN:,} more exchanges")
+        for step in self.steps[-_STEPS_SHOWN:-1]:
+            lines.append(f"earlier   {'; then '.join(step.said)} -> {'; '.join(step.replies) or 'no reply'}")
+        for step in self.steps[-1:]:
+            lines += [f"{'then' if index else 'sent':10}{said}" for index, said in enumerate(step.said)]
+            lines.append(f"bytes     {short_hex(step.sent, 160)}")
+        lines += [f"owed      {self.owed}", f"happened  {self.symptom}: {self.happened}"]
+        return lines + [f"          {line}" for line in self.evidence.lines()]
+
+    def to_json(self) -> dict[str, Any]:
+        evidence = self.evidence
+        return {
+            "symptom": self.symptom,
+            "clause": self.clause,
+            "owed": self.owed,
+            "happened": self.happened,
+            "steps": [
+                {"sent": s.sent.hex(), "said": s.said, "replies": s.replies, "received": s.received.hex()}
+                for s in self.steps
+            ],
+            "partial_frame": evidence.partial,
+            "dropped_frames": evidence.dropped,
+            "noise": evidence.noise.hex(),
+            "logs": evidence.logs,
+            "stop": evidence.stop and asdict(evidence.stop),
+        }
+
+
+class Breach(Exception):
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(f"{failure.symptom}: {failure.happened}")
+        self.failure = failure
+
+
+class Skip(Exception):
+    """The device lacks something that a check needs."""

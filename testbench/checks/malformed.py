@@ -1,0 +1,133 @@
+"""Clause 4: a whole frame with a malformed packet gets an Exception or no reply, and has no other effect."""
+
+from testbench.checks import blocks
+from testbench.checks.check import Checks, Risk
+from testbench.checks.model import ABSENT
+from testbench.checks.requests import allocation, download, lookup, upload
+from testbench.checks.rig import Rig
+from testbench.protocol import packets
+from testbench.protocol.classic import CLASSIC
+from testbench.protocol.codec import HEAD
+from testbench.protocol.fields import I32, U64
+from testbench.protocol.packets import LENGTH_SIZE, Call, Code, Packet, Syscall
+from testbench.protocol.values import CPU, FLOAT32, NULL, Handle, TensorRef
+
+CHECKS = Checks(clause=4)
+
+_COUNT_AT = HEAD.size  # in a system call
+_NDIM_AT = HEAD.size + 16  # in a copy
+
+
+def with_length(body: bytes) -> bytes:
+    """The bytes of a packet, with a length field that is right for however many there are."""
+    return U64.pack(len(body) - LENGTH_SIZE) + body[LENGTH_SIZE:] if len(body) >= LENGTH_SIZE else body
+
+
+def _patched(packet: Packet, at: int, field: bytes) -> bytes:
+    body = bytearray(CLASSIC.encode(packet))
+    at %= len(body)
+    body[at : at + len(field)] = field
+    return bytes(body)
+
+
+@CHECKS.add(Risk.UNUSUAL)
+def unknown_system_call(rig: Rig) -> None:
+    """A system call that the device lacks is refused."""
+    for code in 22, 1000, 2**31 - 1:
+        rig.send(CLASSIC.encode(Syscall(code)))
+
+
+@CHECKS.add(Risk.UNUSUAL)
+def wrong_packet_length(rig: Rig) -> None:
+    """A packet's own length field may be checked or ignored, but a wrong one does no harm."""
+    for length in 1, 200, 2**32, 2**64 - 1:
+        rig.send(_patched(lookup(ABSENT), 0, U64.pack(length)))
+
+
+@CHECKS.add(Risk.MALFORMED, traffic=3000)
+def short_packet(rig: Rig) -> None:
+    """A packet that ends before its contents do is refused, and not made up from stale bytes."""
+    rig.require_frames()
+    address = blocks.filled(rig, 16)
+    for packet in lookup(packets.SYSTEM_LIB), allocation(16), download(address, 16):
+        body = CLASSIC.encode(packet)
+        rig.ask(download(address, 16))
+        for size in len(body) - 1, 20, 14, 10, 4, 0:
+            rig.send(with_length(body[:size]))
+
+
+@CHECKS.add(Risk.MALFORMED)
+def unknown_packet_code(rig: Rig) -> None:
+    """A packet with no known code, or with a reply's, is refused."""
+    for code in 0, -1, -(2**31):
+        rig.send(_patched(lookup(ABSENT), LENGTH_SIZE, I32.pack(code)))
+    for reply in packets.VOID, packets.Raised("from the host"), packets.CopyAck(b"data"):
+        rig.ask(reply)
+
+
+@CHECKS.add(Risk.MALFORMED)
+def unknown_type_code(rig: Rig) -> None:
+    """A value with no known type code is refused."""
+    call = Call(rig.handles[packets.SYSTEM_LIB], (0,))
+    for code in 99, 13, 14, -1, 256:
+        rig.send(_patched(call, -12, I32.pack(code)))
+
+
+@CHECKS.add(Risk.MALFORMED)
+def wrong_argument_type(rig: Rig) -> None:
+    """A system call with too few arguments, or one of the wrong type, is refused."""
+    rig.require_frames()
+    address = blocks.filled(rig, 16)
+    for call in (
+        Syscall(Code.GetGlobalFunc, (7,)),
+        Syscall(Code.GetGlobalFunc),
+        Syscall(Code.DevAllocData, (CPU, "16", 8, FLOAT32)),
+        Syscall(Code.DevAllocData, (CPU, 16)),
+        Syscall(Code.DevFreeData, (CPU, address % 2**63)),
+        Syscall(Code.DevFreeData, (Handle(address),)),
+        Syscall(Code.DevAllocDataWithScope, (NULL, None)),
+        Syscall(Code.CopyAmongRemote, (TensorRef(address, (16,)), None, NULL)),
+    ):
+        rig.ask(call)
+
+
+@CHECKS.add(Risk.MALFORMED)
+def string_past_packet(rig: Rig) -> None:
+    """A string whose length runs past the packet is refused. All 64 bits of it count."""
+    size = len(ABSENT)
+    for length in size + 1, 4096, 2**31, 2**32 - 1, 2**32 + size, 2**64 - 1:
+        rig.send(_patched(lookup(ABSENT), -size - 8, U64.pack(length)))
+
+
+@CHECKS.add(Risk.MALFORMED)
+def copy_past_packet(rig: Rig) -> None:
+    """An upload that claims more bytes than it brings is refused, and none of it lands."""
+    rig.require_frames()
+    address = blocks.filled(rig, 32)
+    for count in 9, 32, 2**32 + 8:
+        rig.send(_patched(upload(address, b"not this"), -16, U64.pack(count)))
+
+
+@CHECKS.add(Risk.MALFORMED)
+def huge_count(rig: Rig) -> None:
+    """A count of values or of dimensions that the packet cannot hold is refused."""
+    rig.require_frames()
+    address = blocks.filled(rig, 16)
+    for count in 2, 100, 2**30 + 1, 2**31 - 1, -1:
+        rig.send(_patched(lookup(ABSENT), _COUNT_AT, I32.pack(count)))
+    for ndim in 2, 100, 2**29 + 1, -1:
+        rig.send(_patched(download(address, 16), _NDIM_AT, I32.pack(ndim)))
+
+
+@CHECKS.add(Risk.MALFORMED, traffic=4000)
+def many_arguments(rig: Rig) -> None:
+    """More arguments or dimensions than the device has room for overrun nothing."""
+    rig.require_frames()
+    address = blocks.filled(rig, 16)
+    room = rig.capacity.promised - blocks.UPLOAD_OVERHEAD
+    for count in 17, 33, 65, 300:
+        if 4 * count <= room:
+            rig.ask(Call(rig.handles[packets.SYSTEM_LIB], (None,) * count))
+    for ndim in 7, 9, 17, 64:
+        if 8 * ndim <= room:
+            rig.ask(packets.CopyFrom(TensorRef(address, (1,) * ndim), 1))

@@ -1,0 +1,79 @@
+"""What the host knows of a device's memory."""
+
+from dataclasses import dataclass, field
+
+_TRACKED = 1 << 24  # bytes of a block whose contents are remembered
+
+
+@dataclass
+class Block:
+    address: int
+    size: int
+    _data: bytearray = field(default_factory=bytearray)
+    _known: bytearray = field(default_factory=bytearray)  # ff for each byte that was written or read
+
+    def copy(self) -> "Block":
+        return Block(self.address, self.size, self._data.copy(), self._known.copy())
+
+    def contents(self, start: int, size: int) -> tuple[bytes, bytes]:
+        """The bytes, and a mask of those that are known. Both may end early."""
+        return bytes(self._data[start : start + size]), bytes(self._known[start : start + size])
+
+    def store(self, start: int, data: bytes, known: bytes | None = None) -> None:
+        data = data[: max(0, _TRACKED - start)]
+        if data:
+            growth = bytes(max(0, start + len(data) - len(self._data)))
+            self._data += growth
+            self._known += growth
+            self._data[start : start + len(data)] = data
+            self._known[start : start + len(data)] = (
+                b"\xff" * len(data) if known is None else known[: len(data)]
+            )
+
+    def forget(self, start: int, size: int) -> None:
+        self._known[start : start + size] = bytes(len(self._known[start : start + size]))
+
+    def difference(self, start: int, seen: bytes) -> str | None:
+        """How `seen` departs from what is known, if it does."""
+        data, known = self.contents(start, len(seen))
+        wrong = (int.from_bytes(data, "little") ^ int.from_bytes(seen, "little")) & int.from_bytes(
+            known, "little"
+        )
+        if not wrong:
+            return None
+        at = ((wrong & -wrong).bit_length() - 1) // 8
+        return f"byte {start + at:,} of the block at {self.address:#x} is {seen[at]:02x}, not {data[at]:02x}"
+
+    def known_span(self) -> range:
+        return range(max(0, self._known.find(0xFF)), self._known.rfind(0xFF) + 1)
+
+
+class Memory:
+    def __init__(self) -> None:
+        self.blocks: dict[int, Block] = {}
+
+    def copy(self) -> "Memory":
+        twin = Memory()
+        twin.blocks = {address: block.copy() for address, block in self.blocks.items()}
+        return twin
+
+    def locate(self, address: int, offset: int, size: int) -> tuple[Block, int] | None:
+        """The live block that `address` points into, and where in it the range starts, if it all fits."""
+        for block in self.blocks.values():
+            inside = address == block.address or 0 < address - block.address < block.size
+            if inside and size >= 0 and address + offset + size <= block.address + block.size:
+                return block, address + offset - block.address
+        return None
+
+    def add(self, address: int, size: int) -> str | None:
+        """Take a new block; or say why the device cannot really have given it."""
+        if size and not address:
+            return "a null address, where running out of memory is an Exception"
+        if address + size > (2**32 if address < 2**32 else 2**64):
+            return f"{size:,} bytes cannot fit in the address space from {address:#x}"
+        for block in self.blocks.values():
+            if max(address, block.address) < min(address + size, block.address + block.size):
+                return f"{size:,} bytes at {address:#x} overlap the live {block.size:,} at {block.address:#x}"
+        if address and (size or address not in self.blocks):
+            self.blocks[address] = Block(address, size)
+        return None

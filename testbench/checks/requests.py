@@ -1,0 +1,42 @@
+"""The requests that checks and fuzz cases are made of."""
+
+from testbench.protocol.packets import Code, CopyFrom, CopyTo, HandleKind, Syscall
+from testbench.protocol.values import CPU, UINT8, Handle, TensorRef
+
+
+def lookup(name: str) -> Syscall:
+    return Syscall(Code.GetGlobalFunc, (name,))
+
+
+def allocation(size: int, alignment: int = 8) -> Syscall:
+    return Syscall(Code.DevAllocData, (CPU, size, alignment, UINT8))
+
+
+def tensor_allocation(tensor: TensorRef) -> Syscall:
+    return Syscall(Code.DevAllocDataWithScope, (tensor, None))
+
+
+def free(address: int) -> Syscall:
+    return Syscall(Code.DevFreeData, (CPU, Handle(address)))
+
+
+def free_handle(handle: int, kind: HandleKind) -> Syscall:
+    return Syscall(Code.FreeHandle, (Handle(handle), int(kind)))
+
+
+def upload(address: int, data: bytes, offset: int = 0) -> CopyTo:
+    return CopyTo(TensorRef(address, (len(data),), offset=offset), data)
+
+
+def download(address: int, size: int, offset: int = 0) -> CopyFrom:
+    return CopyFrom(TensorRef(address, (size,), offset=offset), size)
+
+
+def copy_among(source: TensorRef, target: TensorRef) -> Syscall:
+    return Syscall(Code.CopyAmongRemote, (source, target, Handle(0)))
+
+
+def pattern(size: int, start: int = 0) -> bytes:
+    """Bytes that need no escape, with a prime period so that a shift by a power of two shows."""
+    start %= 251
+    return (bytes(range(251)) * (size // 251 + 2))[start : start + size]

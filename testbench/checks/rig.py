@@ -1,0 +1,387 @@
+"""Sends a device bytes, right or wrong, and holds its answers against the model.
+
+What is owed is worked out from the bytes really sent, as a sound receiver reads them, never from the damage
+that was meant. A probe that may go unanswered is followed at once by a request with a reply of another kind,
+so silence is proved without waiting for it, and the very next request is checked every time.
+"""
+
+import time
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import NoReturn, cast
+
+from testbench.checks.failure import Breach, Failure, Skip, Symptom
+from testbench.checks.model import ABSENT, Forbidden, Model, Owed, handle_of, refusal_or_silence, silence
+from testbench.checks.requests import free, lookup
+from testbench.checks.transcript import Exchange, Transcript
+from testbench.client.channel import open_channel
+from testbench.client.framed import FramedChannel
+from testbench.errors import DeviceError, DeviceTimeout, Evidence, LinkClosed, ProtocolError
+from testbench.links.base import Link
+from testbench.protocol import packets, session
+from testbench.protocol.classic import CLASSIC
+from testbench.protocol.codec import packet_code
+from testbench.protocol.damage import Damage, encode_damaged
+from testbench.protocol.describe import describe_message
+from testbench.protocol.fields import MalformedPacket
+from testbench.protocol.frames import GUARD, Deframer, Dropped, Frame, FrameEvent, encode_frame
+from testbench.protocol.packets import BUFFER_OVERHEAD, Call, Code, Packet, Request, Result
+from testbench.protocol.session import HEADER_SIZE, Kind, Message
+
+DEFAULT_TIMEOUT = 2.0
+LARGEST_BUFFER = 1 << 24  # that is probed; a device that advertises more is held to this much
+
+_SMALLEST_BUFFER = 128  # that a conversation fits in
+_BOOT_TIME = 5.0  # the least that a handshake may take, since opening a port can restart a board
+_SLOWEST_BYTE = 1 / 8000  # seconds allowed for each byte on a link that cannot say, such as QEMU's
+_RECEIVER_SLACK = 256  # a frame that is cut can take in the follow-up's bytes
+
+_START = Owed("handshake", 1, "a StartReply", lambda reply: False)
+_SESSION_CHANGE = silence("session message", 1)
+
+
+@dataclass
+class Capacity:
+    """What is known of the receive buffer, in payload bytes."""
+
+    advertised: int | None = None
+    served: int = 0  # the largest payload that was
+    dropped: int | None = None  # the smallest that was not
+
+    @property
+    def promised(self) -> int:
+        """Every payload up to this is owed its reply."""
+        size = max(min(self.advertised or _SMALLEST_BUFFER, LARGEST_BUFFER), self.served)
+        return size if self.dropped is None else min(size, self.dropped - 1)
+
+    @property
+    def exact(self) -> int | None:
+        return self.served if self.dropped == self.served + 1 else None
+
+    def __str__(self) -> str:
+        if self.advertised is None:
+            return "not advertised"
+        if self.exact == self.advertised:
+            return f"{self.exact:,} bytes, as advertised"
+        if self.exact:
+            return f"{self.exact:,} bytes, though {self.advertised:,} are advertised"
+        bounds = [f"at least {self.served:,}"] * bool(self.served)
+        bounds += [f"less than {self.dropped:,}"] if self.dropped else []
+        measured = f"{' and '.join(bounds)} bytes" if bounds else "not measured"
+        return f"{measured}; {self.advertised:,} are advertised"
+
+
+class Rig:
+    """Each method raises `Breach` when the device fails, after which only `recover` is of any use."""
+
+    def __init__(
+        self,
+        link: Link,
+        timeout: float = DEFAULT_TIMEOUT,
+        unsafe: bool = False,
+        may_call: Collection[str] = (),
+    ) -> None:
+        self.link = link
+        self.timeout = timeout
+        self.may_go_wild = unsafe or link.traits.disposable
+        self.capacity = Capacity()
+        self.model = Model(may_call)
+        self.transcript = Transcript()
+        self.handles: dict[str, int] = {}  # of the standard globals that the device has, and of "library"
+        self.sound = False  # in a session, and true to the model
+        self.channel = open_channel(link)
+        self._may_call = may_call
+        self._owed = _START  # to the latest probe
+
+    def require_frames(self) -> None:
+        if not self.link.traits.framed:
+            raise Skip("this link has no frames")
+
+    @property
+    def framed(self) -> FramedChannel:
+        self.require_frames()
+        return cast(FramedChannel, self.channel)
+
+    def begin(self) -> None:
+        """Start a session, and learn the little that every check assumes."""
+        self.model, self.transcript, self.handles = Model(self._may_call), Transcript(), {}
+        if self.link.traits.disposable and isinstance(self.channel, FramedChannel):
+            self.channel.nonce = 0  # every CRC depends on it, and a failure should repeat to the byte
+        self._start(max(self.timeout, _BOOT_TIME))
+        for name in packets.MAX_PACKET_SIZE, packets.MODULE_GET_FUNCTION, packets.SYSTEM_LIB:
+            if handle := handle_of(self.ask(lookup(name))):
+                self.handles[name] = handle
+        if packets.SYSTEM_LIB not in self.handles:
+            if not (handle := handle_of(self.ask(lookup(packets.FFI_SYSTEM_LIB)))):
+                self.fail(f"a handle for {packets.SYSTEM_LIB}", "the device has no such function")
+            self.handles[packets.SYSTEM_LIB] = handle
+        self.handles["library"] = handle_of(self.ask(Call(self.handles[packets.SYSTEM_LIB]))) or 0
+        if packets.MAX_PACKET_SIZE in self.handles:
+            reply = self.ask(Call(self.handles[packets.MAX_PACKET_SIZE]))
+            limit = reply.value if isinstance(reply, Result) else None
+            if type(limit) is not int or limit + BUFFER_OVERHEAD < _SMALLEST_BUFFER:
+                self.fail(
+                    f"a largest packet of {_SMALLEST_BUFFER - BUFFER_OVERHEAD} bytes or more", str(limit)
+                )
+            self.model.max_packet, self.capacity.advertised = limit, limit + BUFFER_OVERHEAD
+        self.model.pin_handles()
+        self.forget_history()
+        self.sound = True
+
+    def forget_history(self) -> None:
+        self.transcript = Transcript()
+        if isinstance(self.channel, FramedChannel):
+            self.channel.forget(logs=True)
+
+    def recover(self) -> None:
+        """Bring the device back by a reset, where that is cheap or needed, or else by a new handshake."""
+        traits = self.link.traits
+        if not traits.disposable:
+            blocks = list(self.model.memory.blocks)
+            for _ in range(2):  # the first request may only flush what a faulty device still holds
+                try:
+                    self.begin()
+                except Breach as breach:
+                    problem = breach
+                    if breach.failure.symptom is not Symptom.WRONG_REPLY:
+                        break
+                else:
+                    for address in blocks:  # what a failed check left behind
+                        with suppress(DeviceError):
+                            self.channel.request(free(address), self.timeout)
+                    return
+            if not traits.resettable:
+                raise problem
+        self.link.reset()
+        self.begin()
+
+    def _start(self, timeout: float, cause: Owed = _START) -> None:
+        self._owed = cause
+        try:
+            self.channel.start(timeout)
+        except DeviceError as error:
+            self._breach_by_error(error, _START)
+
+    def handshake(self, nonce: int | None = None, after: bytes = b"") -> None:
+        """Start a new session with one StartInit, which is owed its reply even `after` a part of a frame."""
+        channel = self.framed
+        channel.nonce = nonce or session.next_nonce(channel.nonce)
+        message = session.start_init(channel.nonce)
+        exchange = Exchange(channel.session, after + encode_frame(message.encode()))
+        self._owed = _START
+        deadline = self._transmit(exchange, split=0)
+        reply = self._receive(exchange, deadline, _START)
+        if not reply.answers(channel.nonce) or reply.body != session.VERSION:
+            self.fail(f"a StartReply for nonce {channel.nonce:#04x}", describe_message(reply))
+        channel.session = reply.session
+
+    def ask(self, request: Packet, *damages: Damage, split: int = 0) -> Packet | None:
+        """Send a packet, in writes of `split` bytes if given, and return its reply if it got one."""
+        if not damages and not self.link.traits.framed:
+            return self._ask_unframed(cast(Request, request))
+        return self.send(CLASSIC.encode(request), *damages, split=split)
+
+    def send(self, body: bytes, *damages: Damage, split: int = 0) -> Packet | None:
+        """Like `ask`, for bytes that need not be a packet. Raises `Forbidden` before anything is sent."""
+        message = Message(self.framed.session, Kind.NORMAL, body)
+        exchange = Exchange(message.session, encode_damaged(message, damages), message, damages)
+        # Faulty firmware runs what it should have dropped, so that too must be safe to run.
+        if damages and self.model.owed_to_bytes(body).wild and not self.may_go_wild:
+            raise Forbidden("it names an address or a handle that the device did not give out")
+        return self._probe(exchange, split)
+
+    def send_wire(self, wire: bytes, split: int = 0) -> Packet | None:
+        return self._probe(Exchange(self.framed.session, wire), split)
+
+    def _probe(self, exchange: Exchange, split: int) -> Packet | None:
+        receiver = Deframer(len(exchange.probe) + _RECEIVER_SLACK)
+        events = receiver.feed(exchange.probe)
+        debts = [owed for event in events if (owed := self._owed_to(event))]
+        if _SESSION_CHANGE in debts:
+            self._change_session(exchange, debts)
+            return None
+        answered = len(debts) == 1 and not debts[0].optional and not receiver.partial
+        if not answered:
+            exchange.follow_up = GUARD * receiver.dangling + self._follow_up(exchange, events)
+            debts += [owed for event in receiver.feed(exchange.follow_up) if (owed := self._owed_to(event))]
+        if not self.may_go_wild and any(owed.wild for owed in debts):
+            raise Forbidden("it names an address or a handle that the device did not give out")
+        self._owed = debts[0] if answered or len(debts) > 1 else silence("noise", 3)
+
+        deadline = self._transmit(exchange, split)
+        replies = self._collect(exchange, debts, deadline)
+        return replies[0] if answered or len(debts) > 1 else None
+
+    def _change_session(self, exchange: Exchange, debts: list[Owed]) -> None:
+        """The contract says nothing of a stray session message, but that a handshake works after it."""
+        if any(owed is not _SESSION_CHANGE and owed.clause != 3 for owed in debts):
+            raise Forbidden("it mixes requests with session messages")
+        self._transmit(exchange, split=0)
+        self._start(self.timeout, _SESSION_CHANGE)
+
+    def _follow_up(self, exchange: Exchange, events: Sequence[FrameEvent]) -> bytes:
+        """A request whose reply cannot be mistaken for an Exception, or for the probe's own."""
+        bodies = [event.payload[HEADER_SIZE:] for event in events if isinstance(event, Frame | Dropped)]
+        if exchange.message:
+            bodies.append(exchange.message.body)
+        calls = any(packet_code(body) == Code.CallFunc for body in bodies)
+        request = lookup(ABSENT) if calls else Call(self.handles[packets.SYSTEM_LIB])
+        return encode_frame(Message(exchange.session, Kind.NORMAL, CLASSIC.encode(request)).encode())
+
+    def _owed_to(self, event: FrameEvent) -> Owed | None:
+        capacity = self.capacity
+        if isinstance(event, Dropped):
+            if (event.length or 0) > capacity.promised:
+                return refusal_or_silence("too-large", 2)
+            return silence(event.reason.value, 3)
+        if not isinstance(event, Frame):
+            return None
+        size, message = len(event.payload), session.decode_message(event.payload)
+        if message is None:
+            owed = silence("short message", 3)
+        elif message.kind in (Kind.START_INIT, Kind.START_REPLY, Kind.TERMINATE):
+            return _SESSION_CHANGE
+        elif message.kind != Kind.NORMAL:
+            owed = silence("log message" if message.kind == Kind.LOG else "unknown message", 3)
+        elif message.session != self.framed.session:
+            owed = silence("wrong session", 3)
+        else:
+            owed = self.model.owed_to_bytes(message.body)
+        if size <= capacity.promised:
+            return replace(owed, topic="a full buffer", clause=2) if size == capacity.promised else owed
+        if capacity.dropped is not None and size >= capacity.dropped:
+            return replace(refusal_or_silence("too-large", 2), wild=owed.wild)
+        return replace(owed.or_refusal(optional=True), topic="too-large", clause=2)  # it may have more room
+
+    def _transmit(self, exchange: Exchange, split: int) -> float:
+        """Returns the deadline for the replies."""
+        self.transcript.exchanges.append(exchange)
+        channel, wire = self.framed, exchange.probe + exchange.follow_up
+        channel.forget()
+        allowed = self.timeout + self._wire_time(len(wire))
+        try:
+            for start in range(0, len(wire), split or len(wire) or 1):
+                channel.send(wire[start : start + split] if split else wire, allowed)
+        except DeviceError as error:
+            self._breach_by_error(error)
+        request = exchange.message and exchange.message.body
+        if request and packet_code(request) == Code.CopyFromRemote:
+            allowed += self._wire_time(2 * min(int.from_bytes(request[-8:], "little"), self._largest_block()))
+        return time.monotonic() + allowed
+
+    def _largest_block(self) -> int:
+        return max((block.size for block in self.model.memory.blocks.values()), default=0)
+
+    def _wire_time(self, size: int) -> float:
+        return size * max(self.link.traits.byte_time, _SLOWEST_BYTE)
+
+    def _receive(self, exchange: Exchange, deadline: float, awaited: Owed) -> Message:
+        try:
+            message = self.framed.receive(deadline)
+        except DeviceError as error:
+            self._breach_by_error(error, awaited)
+        if message is None:
+            self._breach_by_silence(exchange, awaited)
+        exchange.replies.append(message)
+        if message.kind == Kind.TERMINATE:
+            self._breach(Symptom.DIED, self._owed_text(awaited), "the device restarted")
+        return message
+
+    def _collect(self, exchange: Exchange, debts: list[Owed], deadline: float) -> list[Packet | None]:
+        """Match replies to debts in order. The last debt is never optional."""
+        replies: list[Packet | None] = []
+        while len(replies) < len(debts):
+            message = self._receive(exchange, deadline, debts[-1])
+            reply = self._packet(exchange, message, debts[-1])
+            for owed in debts[len(replies) :]:
+                if owed.accepts(reply):
+                    if wrong := owed.settle(reply):
+                        self.fail(self._owed_text(owed), wrong)
+                    replies.append(reply)
+                    break
+                if not owed.optional:
+                    self.fail(self._owed_text(owed), describe_message(message))
+                replies.append(None)
+        return replies
+
+    def _packet(self, exchange: Exchange, message: Message, awaited: Owed) -> Packet:
+        if message.kind == Kind.NORMAL and message.session == exchange.session:
+            with suppress(MalformedPacket):
+                return CLASSIC.decode(message.body)
+        foreign = message.kind == Kind.NORMAL and message.session != exchange.session
+        self.fail(self._owed_text(awaited), describe_message(message) + ", in another session" * foreign)
+
+    def _ask_unframed(self, request: Request) -> Packet:
+        owed = self._owed = self.model.owed(request)
+        if owed.wild and not self.may_go_wild:
+            raise Forbidden("it names an address or a handle that the device did not give out")
+        message = Message(session.NO_SESSION, Kind.NORMAL, CLASSIC.encode(request))
+        exchange = Exchange(message.session, encode_frame(message.encode()), message)
+        self.transcript.exchanges.append(exchange)
+        try:
+            reply = self.channel.request(request, self.timeout)
+        except DeviceError as error:
+            self._breach_by_error(error)
+        exchange.replies.append(message._replace(body=CLASSIC.encode(reply)))
+        if wrong := owed.settle(reply) if owed.accepts(reply) else describe_message(exchange.replies[0]):
+            self.fail(owed.text, wrong)
+        return reply
+
+    def _owed_text(self, awaited: Owed) -> str:
+        if awaited is self._owed or not self._owed.optional:
+            return awaited.text
+        return f"{self._owed.text}; then {awaited.text} for the next request"
+
+    def fail(self, owed: str, happened: str) -> NoReturn:
+        self._breach(Symptom.WRONG_REPLY, owed, happened)
+
+    def _breach_by_error(self, error: DeviceError, awaited: Owed | None = None) -> NoReturn:
+        stop = error.evidence.stop
+        symptom = Symptom.NEEDS_RESET
+        if isinstance(error, ProtocolError):
+            symptom = Symptom.WRONG_REPLY
+        elif isinstance(error, LinkClosed) or (stop and stop.kind != "spin"):
+            symptom = Symptom.DIED
+        happened = "the firmware stopped" if stop else error.message
+        self._breach(symptom, self._owed_text(awaited or self._owed), happened, error.evidence)
+
+    def _breach_by_silence(self, exchange: Exchange, awaited: Owed) -> NoReturn:
+        """Find the least that brings the device back: nothing, a handshake, or a reset."""
+        channel, owed = self.framed, self._owed_text(awaited)
+        evidence = channel.evidence(diagnose=True)
+        if evidence.stop and evidence.stop.kind != "spin":
+            self._breach(Symptom.DIED, owed, "the firmware stopped", evidence)
+        if evidence.dropped or (evidence.partial and not evidence.stop):
+            self._breach(Symptom.WRONG_REPLY, owed, "a frame came, but not whole and sound", evidence)
+        patience = self.timeout / 2
+        try:
+            if awaited is not _START:
+                again = Message(exchange.session, Kind.NORMAL, CLASSIC.encode(lookup(ABSENT)))
+                channel.send(GUARD + encode_frame(again.encode()), patience)
+                reply = channel.receive(time.monotonic() + patience + self._wire_time(100))
+                if reply and reply.kind == Kind.TERMINATE:
+                    self._breach(Symptom.DIED, owed, "the device restarted", evidence)
+                if reply:
+                    self._breach(
+                        Symptom.LOST_REQUEST, owed, "no reply, but a later request got one", evidence
+                    )
+            channel.start(patience)
+        except DeviceTimeout as error:
+            evidence = replace(evidence, stop=evidence.stop or error.evidence.stop)
+            self._breach(Symptom.NEEDS_RESET, owed, "no reply, not even to a new handshake", evidence)
+        except DeviceError as error:
+            self._breach_by_error(error, awaited)
+        self._breach(Symptom.NEEDS_HANDSHAKE, owed, "no reply until a new session was started", evidence)
+
+    def _breach(
+        self, symptom: Symptom, owed: str, happened: str, evidence: Evidence | None = None
+    ) -> NoReturn:
+        self.sound = False
+        if symptom is Symptom.DIED:
+            self.model.memory.blocks.clear()
+        if evidence is None:
+            evidence = self.channel.evidence() if isinstance(self.channel, FramedChannel) else Evidence()
+        steps = self.transcript.steps(self.capacity.promised)
+        failure = Failure(symptom, self._owed.clause, self._owed.topic, owed, happened, steps, evidence)
+        raise Breach(failure) from None

@@ -1,0 +1,135 @@
+"""Runs checks one after another, so that one failure does not spoil the rest."""
+
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from testbench.checks import blocks
+from testbench.checks.check import Check, Effort
+from testbench.checks.failure import Breach, Failure, Skip
+from testbench.checks.model import STRICT, Forbidden
+from testbench.checks.rig import DEFAULT_TIMEOUT, Capacity, Rig
+from testbench.links.base import Link
+
+_EXAMPLES = 60  # of each property
+_PROPERTY_SECONDS = 15  # of wire time for each, on a slow line
+
+
+class Outcome(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    EXPECTED_FAILURE = "expected-failure"
+    WARNING = "warning"
+    SKIPPED = "skipped"
+    NOT_RUN = "not-run"
+
+
+@dataclass(frozen=True)
+class Settings:
+    strict: bool = False
+    unsafe: bool = False
+    seed: int = 0
+    timeout: float = DEFAULT_TIMEOUT
+    expect_failure: Collection[str] = ()
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    check: Check
+    outcome: Outcome
+    remark: str = ""
+    failure: Failure | None = None
+    seconds: float = 0.0
+
+    def lines(self) -> list[str]:
+        return [self.remark] * bool(self.remark) + (self.failure.lines() if self.failure else [])
+
+
+class Runner:
+    """It starts its own session on the link, and may reset the device. The caller closes the link."""
+
+    def __init__(self, link: Link, settings: Settings | None = None) -> None:
+        self.settings = settings or Settings()
+        self._rig = Rig(link, self.settings.timeout, self.settings.unsafe)
+        self._begun = False
+        self._used = False
+        self._unreachable: Failure | None = None  # at the very start, and not yet reported
+        self._lost = ""  # why no more checks can run
+
+    @property
+    def capacity(self) -> Capacity:
+        return self._rig.capacity
+
+    def connect(self) -> None:
+        if not self._begun:
+            self._begun = True
+            try:
+                self._rig.begin()
+            except Breach as breach:
+                self._unreachable = breach.failure
+
+    def expected_seconds(self, checks: Sequence[Check]) -> float:
+        """The time that the checks' bytes will take on the wire."""
+        self.connect()
+        traffic = sum(
+            check.buffers * self.capacity.promised
+            + check.traffic * (self._effort(check).examples if check.generated else 1)
+            for check in checks
+            if not self._withheld(check)
+        )
+        return 0 if self._unreachable else traffic * self._rig.link.traits.byte_time
+
+    def _effort(self, check: Check) -> Effort:
+        seconds_each = check.traffic * self._rig.link.traits.byte_time
+        affordable = int(_PROPERTY_SECONDS / seconds_each) if seconds_each else _EXAMPLES
+        return Effort(self.settings.seed, max(3, min(_EXAMPLES, affordable)))
+
+    def _withheld(self, check: Check) -> bool:
+        return check.clause == STRICT and not self._rig.may_go_wild
+
+    def run(self, check: Check) -> CheckResult:
+        start = time.monotonic()
+        self.connect()
+        if self._unreachable:
+            failure, self._unreachable = self._unreachable, None
+            self._lost = "the device did not get through its first requests"
+            return CheckResult(check, Outcome.FAILED, "before the check could start", failure)
+        if self._withheld(check):
+            return CheckResult(check, Outcome.SKIPPED, "it could harm real hardware; --unsafe runs it")
+        if not self._ready():
+            return CheckResult(check, Outcome.NOT_RUN, self._lost)
+        return replace(self._judge(check), seconds=time.monotonic() - start)
+
+    def _ready(self) -> bool:
+        rig = self._rig
+        # A disposable device starts each check afresh, so that a check alone does what it did among the rest.
+        if not self._lost and (not rig.sound or (self._used and rig.link.traits.disposable)):
+            try:
+                rig.recover()
+            except Breach:
+                resettable = rig.link.traits.resettable
+                self._lost = "the device " + (
+                    "did not come back from a reset" if resettable else "needs a reset; see --reset-command"
+                )
+        self._used = True
+        return not self._lost
+
+    def _judge(self, check: Check) -> CheckResult:
+        rig, expected = self._rig, check.name in self.settings.expect_failure
+        rig.forget_history()
+        try:
+            try:
+                remark = check.run(rig, self._effort(check))
+            except (Skip, Forbidden) as reason:
+                blocks.release(rig)
+                return CheckResult(check, Outcome.SKIPPED, str(reason))
+            blocks.audit(rig)
+            blocks.release(rig)
+        except Breach as breach:
+            lenient = check.clause == STRICT and not self.settings.strict
+            outcome = Outcome.EXPECTED_FAILURE if expected else Outcome.WARNING if lenient else Outcome.FAILED
+            return CheckResult(check, outcome, failure=replace(breach.failure, clause=check.clause))
+        if expected:
+            return CheckResult(check, Outcome.FAILED, "it passes now: take it out of --expect-failure")
+        return CheckResult(check, Outcome.PASSED, remark or "")

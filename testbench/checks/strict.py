@@ -1,0 +1,73 @@
+"""Clause 6: a range outside every live block, or a handle that was never given out, is refused."""
+
+from testbench.checks import blocks
+from testbench.checks.check import Checks, Risk
+from testbench.checks.model import STRICT
+from testbench.checks.requests import download, free, free_handle, upload
+from testbench.checks.rig import Rig
+from testbench.protocol import packets
+from testbench.protocol.packets import Call, HandleKind
+from testbench.protocol.values import ModuleRef
+
+CHECKS = Checks(clause=STRICT)
+
+_NEVER_GIVEN = 0x7E57_7E57
+
+
+@CHECKS.add(Risk.WILD)
+def unknown_function(rig: Rig) -> None:
+    """A call of a function handle that was never given out is refused."""
+    for handle in _NEVER_GIVEN, 0x1234_5678:
+        rig.ask(Call(handle))
+
+
+@CHECKS.add(Risk.WILD)
+def unknown_handle(rig: Rig) -> None:
+    """So is such a handle as an argument, or to be freed."""
+    if packets.MODULE_GET_FUNCTION in rig.handles:
+        rig.ask(Call(rig.handles[packets.MODULE_GET_FUNCTION], (ModuleRef(_NEVER_GIVEN), "add", 1)))
+    for kind in HandleKind.FUNCTION, HandleKind.MODULE:
+        rig.ask(free_handle(_NEVER_GIVEN, kind))
+
+
+@CHECKS.add(Risk.WILD)
+def copy_past_block(rig: Rig) -> None:
+    """A copy that ends one byte past its block is refused, in either direction."""
+    address = blocks.filled(rig, 20)
+    rig.ask(download(address, 21))
+    rig.ask(download(address, 4, offset=17))
+    rig.ask(upload(address, b"over", offset=17))
+
+
+@CHECKS.add(Risk.WILD)
+def use_after_free(rig: Rig) -> None:
+    """A copy to or from a block that was freed is refused."""
+    address = blocks.filled(rig, 16)
+    rig.ask(free(address))
+    rig.ask(download(address, 16))
+    rig.ask(upload(address, b"stale"))
+
+
+@CHECKS.add(Risk.WILD)
+def bad_free(rig: Rig) -> None:
+    """Freeing a block twice, or from its middle, is refused."""
+    kept, freed = blocks.filled(rig, 32), blocks.filled(rig, 32)
+    rig.ask(free(freed))
+    rig.ask(free(freed))
+    rig.ask(free(kept + 8))
+
+
+@CHECKS.add(Risk.WILD)
+def address_64_bits(rig: Rig) -> None:
+    """All 64 bits of an address and of an offset count."""
+    address = blocks.filled(rig, 16)
+    rig.ask(download(address + 2**32, 16))
+    rig.ask(download(address, 16, offset=2**32))
+    rig.ask(download(address, 16, offset=2**64 - 8))
+
+
+@CHECKS.add(Risk.WILD)
+def unmapped_address(rig: Rig) -> None:
+    """A copy to or from memory that is not there is refused."""
+    rig.ask(download(0xDEAD_0000, 16))
+    rig.ask(upload(0xDEAD_0000, b"nowhere"))

@@ -1,0 +1,62 @@
+"""A rig's exchanges, kept raw, since few are ever shown, and put into words when one fails."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from testbench.checks.failure import Step
+from testbench.protocol.damage import Damage, Harm
+from testbench.protocol.describe import describe_message, quoted
+from testbench.protocol.frames import GUARD, Deframer, Dropped, Frame, FrameEvent, encode_frame
+from testbench.protocol.session import HEADER_SIZE, Kind, Message, decode_message
+
+_KEPT = 200
+
+
+@dataclass(slots=True)
+class Exchange:
+    session: int
+    probe: bytes  # as sent
+    message: Message | None = None  # what the probe was made from
+    damages: Sequence[Damage] = ()
+    follow_up: bytes = b""
+    replies: list[Message] = field(default_factory=list)
+
+
+class Transcript:
+    def __init__(self) -> None:
+        self.exchanges: deque[Exchange] = deque(maxlen=_KEPT)
+
+    def steps(self, buffer: int) -> tuple[Step, ...]:
+        return tuple(_step(exchange, buffer) for exchange in self.exchanges)
+
+
+def _step(exchange: Exchange, buffer: int) -> Step:
+    sent = exchange.probe + exchange.follow_up
+    receiver = Deframer(len(sent))
+    events = receiver.feed(sent) + receiver.flush()
+    intact = encode_frame(exchange.message.encode()) if exchange.message else exchange.probe
+    return Step(
+        sent,
+        intact + exchange.follow_up,
+        tuple(filter(None, (_said(event, exchange, buffer) for event in events))),
+        tuple(map(describe_message, exchange.replies)),
+        b"".join(encode_frame(reply.encode()) for reply in exchange.replies),
+    )
+
+
+def _said(event: FrameEvent, exchange: Exchange, buffer: int) -> str:
+    if isinstance(event, Dropped):
+        meant = f"{describe_message(exchange.message)}, but " if exchange.message else ""
+        return f"{meant}{event}"
+    if not isinstance(event, Frame):
+        return "" if event.sample == GUARD else f"noise {quoted(event.sample)}"
+    message = decode_message(event.payload)
+    text = describe_message(message)
+    if message and message.kind == Kind.NORMAL and message.session != exchange.session:
+        text += f", in session {message.session:#06x} and not {exchange.session:#06x}"
+    if len(event.payload) >= buffer - HEADER_SIZE:
+        text += f", as a payload of {len(event.payload):,} bytes"
+    if event.offset < len(exchange.probe) and any(damage.harm is Harm.PAD for damage in exchange.damages):
+        text += ", with padding"
+    return text

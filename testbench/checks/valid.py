@@ -1,0 +1,176 @@
+"""Clause 1: valid requests get the right replies, however they are split, escaped or padded."""
+
+from collections.abc import Callable
+
+from testbench.checks import blocks
+from testbench.checks.check import Checks, Risk
+from testbench.checks.failure import Skip
+from testbench.checks.model import ABSENT, handle_of
+from testbench.checks.requests import (
+    copy_among,
+    download,
+    free_handle,
+    lookup,
+    pattern,
+    tensor_allocation,
+    upload,
+)
+from testbench.checks.rig import Rig
+from testbench.protocol import packets
+from testbench.protocol.classic import CLASSIC
+from testbench.protocol.damage import Damage, Harm
+from testbench.protocol.frames import encode_frame
+from testbench.protocol.packets import Call, Code, CopyAck, CopyFrom, CopyTo, HandleKind, Packet, Syscall
+from testbench.protocol.session import HEADER_SIZE, Kind, Message
+from testbench.protocol.values import CPU, FLOAT32, NULL, ModuleRef, TensorRef
+
+CHECKS = Checks(clause=1)
+
+
+@CHECKS.add(Risk.VALID)
+def standard_globals(rig: Rig) -> None:
+    """The globals that every host needs are there, and answer."""
+    needed = [packets.MODULE_GET_FUNCTION] + [packets.MAX_PACKET_SIZE] * rig.link.traits.framed
+    for name in needed:
+        if not (handle := handle_of(rig.ask(lookup(name)))):
+            rig.fail(f"a handle for {name}", "the device has no such function")
+        rig.ask(free_handle(handle, HandleKind.FUNCTION))
+    if packets.MAX_PACKET_SIZE in rig.handles:
+        rig.ask(Call(rig.handles[packets.MAX_PACKET_SIZE]))
+    if module := handle_of(rig.ask(Call(rig.handles[packets.SYSTEM_LIB]))):
+        rig.ask(free_handle(module, HandleKind.MODULE))
+
+
+@CHECKS.add(Risk.VALID)
+def missing_function(rig: Rig) -> None:
+    """A name that the device lacks gives a null handle, also if it is the start of one that it has."""
+    for name in ABSENT, packets.SYSTEM_LIB[:-1], "":
+        rig.ask(lookup(name))
+    if packets.MODULE_GET_FUNCTION in rig.handles:
+        rig.ask(
+            Call(rig.handles[packets.MODULE_GET_FUNCTION], (ModuleRef(rig.handles["library"]), ABSENT, 1))
+        )
+
+
+@CHECKS.add(Risk.VALID, traffic=4000)
+def copy_round_trip(rig: Rig) -> None:
+    """What is uploaded comes back, at awkward sizes, and no other block changes."""
+    for size in 1, 7, 8, 33, 257:
+        blocks.filled(rig, size)
+    rig.ask(Syscall(Code.DevStreamSync, (CPU, NULL)))
+
+
+@CHECKS.add(Risk.VALID)
+def copy_offset(rig: Rig) -> None:
+    """A copy at a byte offset into a tensor touches those bytes and no others."""
+    tensor = TensorRef(0, (2, 3, 4), FLOAT32)
+    if not (address := handle_of(rig.ask(tensor_allocation(tensor)))):
+        raise Skip(f"the device cannot allocate {tensor.nbytes} bytes")
+    blocks.write(rig, address, pattern(tensor.nbytes))
+    for offset, size in (4, 8), (88, 8), (36, 20):
+        piece = TensorRef(address, (1, size // 4), FLOAT32, offset)
+        rig.ask(CopyTo(piece, pattern(size, 150 + offset)))
+        rig.ask(CopyFrom(piece, size))
+
+
+@CHECKS.add(Risk.VALID)
+def copy_on_device(rig: Rig) -> None:
+    """CopyAmongRemote moves a tensor from one block to another."""
+    source, target = blocks.filled(rig, 40), blocks.filled(rig, 48)
+    rig.ask(copy_among(TensorRef(source, (9,), FLOAT32, 4), TensorRef(target, (9,), FLOAT32, 8)))
+
+
+@CHECKS.add(Risk.VALID)
+def escaped_payload(rig: Rig) -> None:
+    """`ff`, and what looks like a start or padding, is only data in a payload, in both directions."""
+    address = blocks.allocate(rig, 32)
+    for data in b"\xff", b"a\xff\xfdb\xff\xfec", b"\xff" * 31, b"\xfd\xfe\xff\xff\xfd\xff":
+        rig.ask(upload(address, data))
+        rig.ask(download(address, len(data)))
+
+
+@CHECKS.add(Risk.VALID)
+def escaped_length(rig: Rig) -> None:
+    """A payload of 255 bytes, whose length field holds an `ff`, is taken and is sent."""
+    rig.require_frames()
+    if rig.capacity.promised < 255:
+        raise Skip("the receive buffer is smaller than 255 bytes")
+    address = blocks.filled(rig, 255)
+    rig.ask(upload(address, pattern(255 - blocks.UPLOAD_OVERHEAD)))
+    rig.ask(download(address, 255 - HEADER_SIZE - len(CLASSIC.encode(CopyAck(b"")))))
+
+
+def _data_for_crc(rig: Rig, packet: Callable[[bytes], Packet], ending: Callable[[bytes], bool]) -> bytes:
+    """Two bytes with which `packet` makes a frame that ends as wanted. They reach every CRC."""
+    candidates = (number.to_bytes(2, "little") for number in range(0x10000))
+    return next(
+        data
+        for data in candidates
+        if 0xFF not in data
+        and ending(
+            encode_frame(Message(rig.framed.session, Kind.NORMAL, CLASSIC.encode(packet(data))).encode())
+        )
+    )
+
+
+_CRC_ENDINGS: list[Callable[[bytes], bool]] = [
+    lambda frame: frame[-3:-1] == b"\xff\xff" and frame[-1] != 0xFF,
+    lambda frame: frame[-2:] == b"\xff\xff",
+]
+
+
+@CHECKS.add(Risk.VALID)
+def escaped_request_crc(rig: Rig) -> None:
+    """A request with an `ff` in either byte of its CRC is served."""
+    address = blocks.allocate(rig, 2)
+    for ending in _CRC_ENDINGS:
+        rig.ask(upload(address, _data_for_crc(rig, lambda data: upload(address, data), ending)))
+
+
+@CHECKS.add(Risk.VALID)
+def escaped_reply_crc(rig: Rig) -> None:
+    """A reply with an `ff` in either byte of its CRC has it escaped."""
+    address = blocks.allocate(rig, 2)
+    for ending in _CRC_ENDINGS:
+        rig.ask(upload(address, _data_for_crc(rig, CopyAck, ending)))
+        rig.ask(download(address, 2))
+
+
+@CHECKS.add(Risk.VALID)
+def split_writes(rig: Rig) -> None:
+    """A frame may arrive in pieces of any size, which may part an escape."""
+    address = blocks.allocate(rig, 8)
+    for size in 1, 2, 3, 7:
+        rig.send(CLASSIC.encode(upload(address, b"\xff\xff" + pattern(5, size) + b"\xff")), split=size)
+        rig.ask(download(address, 8))
+
+
+@CHECKS.add(Risk.VALID)
+def new_session(rig: Rig) -> None:
+    """One StartInit starts a new session at any time; blocks and handles outlive the old one."""
+    blocks.filled(rig, 24)
+    for nonce in 0x01, 0xFF, 0xFD:
+        rig.handshake(nonce)
+        rig.ask(Call(rig.handles[packets.SYSTEM_LIB]))
+
+
+@CHECKS.add(Risk.UNUSUAL)
+def padding(rig: Rig) -> None:
+    """`ff fe` adds nothing in the length, in the payload, or before or inside the CRC."""
+    address = blocks.allocate(rig, 4)
+    for index, at in enumerate([20, 0, 2, 4, -3, -2, -1]):
+        rig.ask(upload(address, pattern(4, index)), Damage(Harm.PAD, at))
+
+
+@CHECKS.add(Risk.UNUSUAL)
+def empty_packet(rig: Rig) -> None:
+    """A packet of length 0 has no reply, and the next request is served."""
+    rig.send(CLASSIC.encode(packets.Empty()))
+
+
+@CHECKS.add(Risk.DAMAGE, traffic=9000)
+def many_handshakes(rig: Rig) -> None:
+    """300 handshakes in a row leave nothing behind."""
+    for _ in range(300):
+        rig.handshake()
+    rig.ask(lookup(ABSENT))

@@ -1,0 +1,100 @@
+import argparse
+import random
+import shlex
+import tempfile
+from pathlib import Path
+
+from hypothesis.configuration import set_hypothesis_home_dir
+
+from testbench.checks.catalog import CHECKS, named
+from testbench.checks.rig import DEFAULT_TIMEOUT
+from testbench.checks.runner import CheckResult, Outcome, Runner, Settings
+from testbench.cli import arguments
+from testbench.cli.console import DIM, GREEN, RED, YELLOW, Console
+from testbench.errors import UsageError
+from testbench.files import write_atomically
+from testbench.report.checks import CheckReport
+from testbench.text import count, printable
+
+EXAMPLES = """\
+  testbench check
+  testbench check /dev/ttyACM0 --baud 921600 --junit results.xml
+  testbench check firmware.elf --strict --expect-failure bad-crc --skip 'any-*'"""
+
+_COLOURS = {Outcome.PASSED: GREEN, Outcome.FAILED: RED, Outcome.WARNING: YELLOW, Outcome.NOT_RUN: YELLOW}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--list", action="store_true", help="list the checks, and run none")
+    for flag, purpose in [
+        ("--only", "run only these checks: names or wildcards, with commas between"),
+        ("--skip", "leave these checks out"),
+        ("--expect-failure", "known faults: these checks must fail, and then do not count"),
+    ]:
+        parser.add_argument(
+            flag,
+            action="extend",
+            type=lambda text: text.split(","),
+            default=[],
+            metavar="NAMES",
+            help=purpose,
+        )
+    arguments.add_strictness(parser)
+    parser.add_argument("--seed", type=int, help="for the generated cases (default: a new one)")
+    arguments.add_timeout(parser, DEFAULT_TIMEOUT)
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the results as JSON")
+    parser.add_argument("--junit", type=Path, metavar="FILE", help="write the results as JUnit XML")
+    arguments.add_target(parser)
+
+
+def _repeat_command(args: argparse.Namespace, seed: int, result: CheckResult) -> str:
+    words = ["testbench", "check", args.target, *arguments.repeated_flags(args, DEFAULT_TIMEOUT)]
+    return shlex.join([*words, "--only", result.check.name, "--seed", str(seed)])
+
+
+def _show(console: Console, report: CheckReport, result: CheckResult) -> None:
+    outcome = console.paint(f"{result.outcome:8}", _COLOURS.get(result.outcome, DIM))
+    if not result.failure:
+        console.line(f"{outcome} {result.check.name}" + (f": {result.remark}" if result.remark else ""))
+        return
+    console.line(f"{outcome} {result.check.name} (clause {result.check.clause}): {result.check.summary}")
+    if result.outcome is not Outcome.EXPECTED_FAILURE:
+        console.block(report.details(result))
+
+
+def run(args: argparse.Namespace) -> int:
+    chosen, skipped, expected = named(args.only or ["*"]), named(args.skip), named(args.expect_failure)
+    checks = [check for check in CHECKS if check.name in chosen]
+    wanted = [check for check in checks if check.name not in skipped]
+    if args.list:
+        for check in wanted:
+            print(f"{check.name:25} clause {check.clause}  {check.summary}")
+        return 0
+    if not wanted:
+        raise UsageError("--skip leaves no check to run")
+
+    seed = random.randrange(10**6) if args.seed is None else args.seed
+    console = Console()
+    with arguments.chosen_target(args).open() as link, tempfile.TemporaryDirectory() as scratch:
+        set_hypothesis_home_dir(scratch)  # or it leaves a cache in the user's folder
+        runner = Runner(link, Settings(args.strict, args.unsafe, seed, args.timeout, expected))
+        report = CheckReport(args.target, seed, runner.capacity, [], lambda r: _repeat_command(args, seed, r))
+        seconds = runner.expected_seconds(wanted)
+        plan = f"; expect about {seconds:.0f} s at this line's speed" if seconds >= 1 else ""
+        console.line(f"{printable(args.target)}: {count(len(wanted), 'check')}{plan}")
+        for number, check in enumerate(checks, 1):
+            console.status(f"[{number}/{len(checks)}] {check.name}")
+            left_out = check.name in skipped
+            result = CheckResult(check, Outcome.SKIPPED, "--skip names it") if left_out else runner.run(check)
+            report.results.append(result)
+            _show(console, report, result)
+
+    console.line()
+    if report.capacity.advertised:
+        console.line(f"receive buffer: {report.capacity}")
+    console.line(console.paint(report.tally(), GREEN if report.passed else RED))
+    if args.json:
+        write_atomically(args.json, report.to_json())
+    if args.junit:
+        write_atomically(args.junit, report.to_junit())
+    return 0 if report.passed else 1

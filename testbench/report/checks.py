@@ -1,0 +1,98 @@
+"""The report of `testbench check`."""
+
+import json
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+from xml.etree import ElementTree
+
+from testbench.checks.rig import Capacity
+from testbench.checks.runner import CheckResult, Outcome
+from testbench.text import printable
+
+JSON_VERSION = 1
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    target: str
+    seed: int
+    capacity: Capacity
+    results: list[CheckResult]
+    repeat_command: Callable[[CheckResult], str]
+
+    @property
+    def passed(self) -> bool:
+        return not any(result.outcome in (Outcome.FAILED, Outcome.NOT_RUN) for result in self.results)
+
+    def tally(self) -> str:
+        counts = Counter(result.outcome for result in self.results)
+        parts = [f"{counts[outcome]} {outcome}" for outcome in Outcome if counts[outcome]]
+        seconds = sum(result.seconds for result in self.results)
+        return f"{', '.join(parts) or 'no checks'} in {seconds:.1f} s (seed {self.seed})"
+
+    def details(self, result: CheckResult) -> list[str]:
+        repeat = [f"repeat    {printable(self.repeat_command(result))}"] if result.failure else []
+        return result.lines() + repeat
+
+    def to_json(self) -> str:
+        capacity = self.capacity
+        document = {
+            "version": JSON_VERSION,
+            "target": self.target,
+            "seed": self.seed,
+            "passed": self.passed,
+            "buffer": {
+                "advertised": capacity.advertised,
+                "real": capacity.exact,
+                "at_least": capacity.served,
+            },
+            "checks": [self._entry(result) for result in self.results],
+        }
+        return json.dumps(document, indent=1) + "\n"
+
+    def _entry(self, result: CheckResult) -> dict[str, Any]:
+        check = result.check
+        entry: dict[str, Any] = {
+            "name": check.name,
+            "outcome": result.outcome,
+            "clause": check.clause,
+            "summary": check.summary,
+            "remark": result.remark,
+            "seconds": round(result.seconds, 3),
+        }
+        if result.failure:
+            entry |= {"failure": result.failure.to_json(), "repeat": self.repeat_command(result)}
+        return entry
+
+    def to_junit(self) -> bytes:
+        root = ElementTree.Element("testsuites")
+        suite = ElementTree.SubElement(root, "testsuite", name=printable(self.target))
+        tags = {
+            Outcome.FAILED: "failure",
+            Outcome.NOT_RUN: "error",
+            Outcome.SKIPPED: "skipped",
+            Outcome.EXPECTED_FAILURE: "skipped",
+            Outcome.WARNING: "system-out",
+        }
+        for result in self.results:
+            check, failure = result.check, result.failure
+            case = ElementTree.SubElement(
+                suite,
+                "testcase",
+                classname=f"clause{check.clause}",
+                name=check.name,
+                time=f"{result.seconds:.3f}",
+            )
+            if tag := tags.get(result.outcome):
+                reason = f"{failure.symptom}: {failure.happened}" if failure else result.remark
+                child = ElementTree.SubElement(case, tag)
+                child.text = "\n".join(map(printable, self.details(result)))
+                if tag != "system-out":
+                    child.set("message", printable(f"{result.outcome}: {reason}"))
+        suite.set("tests", str(len(self.results)))
+        for attribute, tag in ("failures", "failure"), ("errors", "error"), ("skipped", "skipped"):
+            suite.set(attribute, str(len(suite.findall(f"testcase/{tag}"))))
+        ElementTree.indent(root)
+        return bytes(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True))
