@@ -40,28 +40,30 @@ MAX_REPLY = 1 << 20  # the host's receive buffer. Devices stream their replies, 
 _LOGS_KEPT = 8
 _LOG_LIMIT = 1024  # bytes of one line that an error repeats
 _FIRST_RETRY, _LAST_RETRY = 0.25, 2.0  # seconds; doubling lets a slow device answer the newest nonce
+_SMALL_FRAME = 128  # bytes that are no burst to speak of
 
 
 class FramedChannel(Channel):
     def __init__(self, link: Link) -> None:
         super().__init__(link)
         self.session = NO_SESSION
-        self.nonce = random.SystemRandom().randrange(
-            255
-        )  # unlike the last host's, whose replies may yet come
+        # Unlike the last host's, whose replies may yet come.
+        self.nonce = random.SystemRandom().randrange(255)
         self._deframer = Deframer(MAX_REPLY)
         self._inbox: deque[Message] = deque()
         self._logs: deque[str] = deque(maxlen=_LOGS_KEPT)
         self._dropped: deque[str] = deque(maxlen=_LOGS_KEPT)
         self._noise = b""
         self._terminates = 0
+        self._longest_answered = _SMALL_FRAME
 
     def start(self, timeout: float) -> None:
         self.session = NO_SESSION
         self._deframer.flush()
         self.forget()
         self._terminates = 0
-        left, wait = timeout, _FIRST_RETRY
+        timeout = max(timeout, self.link.traits.boot_time)
+        left, wait, echoes = timeout, _FIRST_RETRY, False
         deadline = time.monotonic() + timeout
         while left > 0:
             self.nonce = session.next_nonce(self.nonce)
@@ -69,33 +71,39 @@ class FramedChannel(Channel):
                 encode_frame(message.encode())
                 for message in (session.TERMINATE, session.start_init(self.nonce))
             )
-            self.send(hello, timeout)
-            until = time.monotonic() + min(wait, left) + self.wire_time(2 * len(hello))
+            on_the_wire = self.wire_time(2 * len(hello))
+            self.send(hello, timeout + on_the_wire)
+            until = time.monotonic() + min(wait, left) + on_the_wire
             while message := self.receive(until):
                 if message.answers(self.nonce):
                     self.session = message.session
                     self.forget()
                     return
+                echoes |= message == session.start_init(self.nonce)
+                if message.kind == Kind.TERMINATE:  # it has only just booted, and may have missed the hello
+                    wait = _FIRST_RETRY
+                    until = min(until, time.monotonic() + wait + on_the_wire)
             left = min(left - wait, deadline - time.monotonic())  # virtual time passes without the clock
             wait = min(2 * wait, _LAST_RETRY)
         evidence = self.evidence(diagnose=True)
+        advice = self._advice(evidence, echoes)
         raise HandshakeError(
-            f"{self.link.traits.name} did not answer the handshake in {timeout:g} s{self._advice(evidence)}",
-            evidence,
+            f"{self.link.traits.name} did not answer the handshake in {timeout:g} s{advice}", evidence
         )
 
-    def _advice(self, evidence: Evidence) -> str:
+    def _advice(self, evidence: Evidence, echoes: bool) -> str:
         if evidence.stop:
             return ""
+        if echoes:
+            return ": it echoes what is sent. Is this a console, or is TX wired to RX?"
         if self._terminates > 1:
             return (
                 f": it started {self._terminates} times meanwhile, so it is in a reboot loop."
                 " Look for a watchdog, a brown-out or a fault at start-up"
             )
         text = evidence.noise.decode("ascii", "replace")
-        if 5 * sum(char == "\ufffd" or not (char.isprintable() or char.isspace()) for char in text) > len(
-            text
-        ):
+        garbage = sum(char == "\ufffd" or not (char.isprintable() or char.isspace()) for char in text)
+        if 5 * garbage > len(text):
             return ": only garbage came. Check the baud rate (--baud) against the firmware's"
         if text:
             return ": text came, but no frame. Is this the RPC port, and is the RPC firmware running?"
@@ -144,10 +152,17 @@ class FramedChannel(Channel):
             if message.session == current and message.kind == Kind.NORMAL:
                 reply = self._decode(request, message.body)
                 self.session = current
+                self._longest_answered = max(self._longest_answered, len(frame))
                 return reply
-        raise DeviceTimeout(
-            f"no reply to {describe(request)} in {allowed:.3g} s", self.evidence(diagnose=True)
-        )
+        evidence = self.evidence(diagnose=True)
+        problem = f"no reply to {describe(request)} in {allowed:.3g} s"
+        unexplained = not (evidence.stop or evidence.partial or evidence.dropped)
+        if unexplained and self.link.traits.byte_time and len(frame) > 2 * self._longest_answered:
+            problem += (
+                f". At {len(frame):,} bytes it is the longest frame so far, and may have overrun the UART:"
+                " try --write-size 32 or --flow rtscts"
+            )
+        raise DeviceTimeout(problem, evidence)
 
     def _decode(self, request: Request, body: bytes) -> Reply:
         try:

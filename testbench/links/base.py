@@ -7,6 +7,14 @@ from typing import Self
 
 from testbench.errors import DeviceTimeout, LinkError, Stop
 
+BITS_PER_BYTE = 10  # on a UART, with the start and stop bits
+
+
+def sleep_until(moment: float) -> None:
+    """`moment` is by `time.monotonic`."""
+    if (left := moment - time.monotonic()) > 0:
+        time.sleep(left)
+
 
 @dataclass(frozen=True)
 class Traits:
@@ -18,6 +26,7 @@ class Traits:
     framed: bool = True  # False where bare packets travel, as on TVM's TCP connections
     dialect: str | None = None  # of bare packets, if the user named it
     byte_time: float = 0.0  # seconds that one byte takes on the wire; 0 if that is negligible
+    boot_time: float = 0.0  # seconds that the device is known to need for its first answer
 
 
 class Link(ABC):
@@ -41,6 +50,9 @@ class Link(ABC):
     def close(self) -> None:
         """Release the device. It is bounded in time, and can be repeated."""
 
+    def drain(self, timeout: float) -> None:  # noqa: B027
+        """Wait until what `write` took has left this process."""
+
     def reset(self) -> None:
         """Restart the device, and forget bytes in flight."""
         raise LinkError(f"{self.traits.name} cannot reset its device")
@@ -52,12 +64,13 @@ class Link(ABC):
     def send(self, data: bytes, timeout: float) -> None:
         """Write every byte once, however few each write takes."""
         deadline = time.monotonic() + timeout
-        sent = 0
+        sent, offer = 0, len(data)
         while sent < len(data):
-            taken = self.write(data[sent:], max(0.0, deadline - time.monotonic()))
+            taken = self.write(data[sent : sent + offer], max(0.0, deadline - time.monotonic()))
             if not taken:
                 raise DeviceTimeout(f"{self.traits.name} took only {sent:,} of {len(data):,} bytes in time")
             sent += taken
+            offer = 2 * taken + 4096  # copying all the rest for each short write would be quadratic
 
     def __enter__(self) -> Self:
         return self
@@ -81,6 +94,9 @@ class LinkWrapper(Link):
 
     def close(self) -> None:
         self.inner.close()
+
+    def drain(self, timeout: float) -> None:
+        self.inner.drain(timeout)
 
     def reset(self) -> None:
         self.inner.reset()

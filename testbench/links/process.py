@@ -5,6 +5,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,6 +17,7 @@ from testbench.links.pump import Pump
 
 _GRACE = 0.2  # seconds that a process gets to leave by itself
 _ERROR_TAIL = 4096  # bytes of its standard error that are kept: enough for a sanitizer's report
+_COMMAND_TIMEOUT = 600.0  # enough to build and flash; a command that takes longer is waiting for somebody
 
 
 def split_command(command: str) -> list[str]:
@@ -37,6 +39,37 @@ def end_process(process: subprocess.Popen[bytes]) -> None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
     process.wait()
+
+
+def output_tail(output: IO[bytes]) -> str:
+    """The last of what a process wrote to a file."""
+    output.seek(max(0, output.seek(0, os.SEEK_END) - _ERROR_TAIL))
+    return output.read().decode("utf-8", "replace")
+
+
+def run_command(words: Sequence[str], purpose: str, timeout: float = _COMMAND_TIMEOUT) -> None:
+    """Run a tool to its end. Its output is shown only if it fails."""
+    # A file, since a pipe would stay open in any daemon that the tool leaves behind.
+    with tempfile.TemporaryFile() as output:
+        try:
+            process = subprocess.Popen(
+                words, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+            )
+        except OSError as error:
+            raise LinkError(f"cannot run the {purpose} command {words[0]}: {error.strerror}") from error
+        try:
+            if not process.wait(timeout):
+                return
+            problem = f"exited with status {process.returncode}"
+        except subprocess.TimeoutExpired:
+            problem = f"did not end in {timeout:g} s"
+        finally:
+            if process.returncode is None:
+                end_process(process)
+        stop = Stop(
+            "exit", f"the {purpose} command {problem}: {shlex.join(words)}", output=output_tail(output)
+        )
+        raise LinkError("\n".join(stop.lines()))
 
 
 class ProcessLink(Link):
@@ -79,6 +112,9 @@ class ProcessLink(Link):
 
     def write(self, data: bytes, timeout: float) -> int:
         return self._pump.write(data, timeout)
+
+    def drain(self, timeout: float) -> None:
+        self._pump.drain(timeout)
 
     def diagnose(self) -> Stop | None:
         try:

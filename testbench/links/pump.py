@@ -42,6 +42,8 @@ class Pump:
             try:
                 chunk = self._inbox.get(timeout=timeout)
             except queue.Empty:
+                if self._write_failed:  # what was written never went out, so this is no mere timeout
+                    raise self._gone() from None
                 return b""
             if chunk is not None:
                 return chunk
@@ -56,6 +58,10 @@ class Pump:
         piece = data[:_WRITE_SIZE]
         self._outbox.put(piece)
         return len(piece)
+
+    def drain(self, timeout: float) -> None:
+        if self._writer_free.acquire(timeout=timeout):
+            self._writer_free.release()
 
     def close(self, timeout: float = 1.0) -> None:
         """Stop, once the last write has gone out or `timeout` has passed."""
@@ -73,13 +79,17 @@ class Pump:
     def _gone(self) -> LinkClosed:
         return LinkClosed(f"the link to {self._name} is down: {self._reason}")
 
+    def _note(self, error: Exception) -> None:
+        if not self._closed:  # a stream that is closed under a thread raises whatever it likes
+            self._reason = str(error)
+
     def _read_all(self, receive: Callable[[], bytes | None]) -> None:
         try:
             while not self._closed and (chunk := receive()) is not None:
                 if chunk:
                     self._deliver(chunk)
-        except (OSError, ValueError) as error:  # ValueError: a file that was closed under us
-            self._reason = str(error)
+        except Exception as error:
+            self._note(error)
         finally:
             self._deliver(None)
 
@@ -93,7 +103,7 @@ class Pump:
         while (piece := self._outbox.get()) is not None:
             try:
                 transmit(piece)
-            except (OSError, ValueError) as error:
-                self._reason = str(error)
+            except Exception as error:
+                self._note(error)
                 self._write_failed = True
             self._writer_free.release()

@@ -1,11 +1,16 @@
 """Every option of a target. Each is a query key, a command-line flag and a keyword of `connect`."""
 
+import codecs
+import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
+
+from testbench.links.faults import parse_faults
+from testbench.links.process import split_command
 
 
 class Kind(StrEnum):
@@ -14,6 +19,8 @@ class Kind(StrEnum):
     EXEC = "exec:"
     ELF = "an ELF"
     QEMU = "qemu:"
+    PROJECT = "project:"
+    REPLAY = "replay:"
     TVM = "tvm://"
 
 
@@ -49,12 +56,69 @@ def one_of(*choices: str) -> Callable[[str], str]:
     return parse
 
 
+def duration(text: str) -> float:
+    """Seconds, such as 0.5, 2s or 10ms."""
+    match = re.fullmatch(r"((?:\d{1,5}\.?\d*|\.\d+)(?:e-\d+)?) ?(ms|s)?", text.strip().lower())
+    if not match:
+        raise ValueError("expected a time, such as 0.5 or 10ms")
+    return float(match[1]) / (1000 if match[2] == "ms" else 1)
+
+
+def _switch(text: str) -> bool:
+    if text.lower() not in ("on", "off", "true", "false", "1", "0"):
+        raise ValueError("expected on or off")
+    return text.lower() in ("on", "true", "1")
+
+
+def _flow(text: str) -> str:
+    if text == "xonxoff":
+        raise ValueError("frames hold any byte, XON and XOFF included; use rtscts, or --write-size")
+    return one_of("none", "rtscts")(text)
+
+
+def _escaped_bytes(text: str) -> bytes:
+    return codecs.decode(text.encode(), "unicode_escape").encode("latin-1")
+
+
+def _project_options(text: str) -> dict[str, Any]:
+    if text.lstrip().startswith("{"):
+        return dict(json.loads(text))
+    pairs = [pair.partition("=") for pair in text.split(",") if pair]
+    if not all(equals for _, equals, _ in pairs):
+        raise ValueError("expected NAME=VALUE,... or a JSON object")
+    return {name.strip(): value for name, _, value in pairs}
+
+
+def _project_steps(text: str) -> list[str]:
+    return [one_of("build", "flash")(step.strip()) for step in text.split(",")]
+
+
+_ANY = set(Kind)
+_SIM, _SERIAL, _PROJECT = {Kind.SIM}, {Kind.SERIAL}, {Kind.PROJECT}
+
 OPTIONS = {
-    "rx_buffer": Option(size, {Kind.SIM}, "N", "the simulator's receive buffer, in bytes (65536)"),
-    "advertise": Option(size, {Kind.SIM}, "N", "a smaller buffer for the simulator to tell hosts of"),
-    "heap": Option(size, {Kind.SIM}, "N", "the simulator's heap, in bytes (16M)"),
-    "functions": Option(Path, {Kind.SIM}, "FILE.py", "add the file's public functions to the simulator"),
-    "baud": Option(positive, {Kind.SERIAL}, "RATE", "the line's speed (115200)"),
+    "rx_buffer": Option(size, _SIM, "N", "the simulator's receive buffer, in bytes (65536)"),
+    "advertise": Option(size, _SIM, "N", "a smaller buffer for the simulator to tell hosts of"),
+    "heap": Option(size, _SIM, "N", "the simulator's heap, in bytes (16M)"),
+    "functions": Option(Path, _SIM, "FILE.py", "add the file's public functions to the simulator"),
+    "fifo": Option(positive, _SIM, "N", "give the simulator a UART FIFO of N bytes, which can overrun"),
+    "fifo_latency": Option(duration, _SIM, "TIME", "how long bytes wait in that FIFO (10ms)"),
+    "boot_noise": Option(_escaped_bytes, _SIM, "TEXT", r"what the simulator prints at boot; \n, \xff work"),
+    "boot_delay": Option(duration, _SIM, "TIME", "how long the simulator is deaf after a reset"),
+    "baud": Option(positive, _SIM | _SERIAL | _PROJECT, "RATE", "the line's speed (115200 on a real port)"),
+    "flow": Option(_flow, _SERIAL, "none|rtscts", "flow control (none)"),
+    "dtr": Option(_switch, _SERIAL, "on|off", "DTR as the port opens (on, unless it is the reset line)"),
+    "rts": Option(_switch, _SERIAL, "on|off", "RTS as the port opens (likewise)"),
+    "reset": Option(one_of("dtr", "rts"), _SERIAL, "dtr|rts", "the line to pulse to reset the board"),
+    "reset_command": Option(split_command, _SERIAL | _PROJECT, "COMMAND", "a command that resets the board"),
+    "flash_command": Option(split_command, _SERIAL | _PROJECT, "COMMAND", "run once, before connecting"),
+    "port_wait": Option(duration, _SERIAL, "TIME", "how long a port may be gone after either (10s)"),
+    "write_size": Option(positive, _ANY, "N", "pace writes: at most N bytes at once"),
+    "write_gap": Option(duration, _ANY, "TIME", "the pause after each paced write (10ms)"),
+    "faults": Option(parse_faults, _ANY, "LIST", "a bad line, such as flip:0.001,d2h:drop@120"),
+    "fault_seed": Option(size, _ANY, "N", "the seed of those faults (0)"),
+    "project_options": Option(_project_options, _PROJECT, "NAME=VALUE,...", "for a project's API server"),
+    "project_steps": Option(_project_steps, _PROJECT, "build,flash", "what that server does first, once"),
     "board": Option(str, {Kind.ELF, Kind.QEMU}, "NAME|FILE", "the board to run an ELF on"),
     "budget": Option(positive, {Kind.ELF}, "N", "instructions without I/O that count as a hang"),
     "key": Option(str, {Kind.TVM}, "KEY", "the key of a TVM RPC server"),

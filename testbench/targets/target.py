@@ -1,18 +1,26 @@
 """Target strings."""
 
+import json
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from testbench.errors import UsageError
+from testbench.errors import LinkError, UsageError
 from testbench.links.base import Link
+from testbench.links.faults import FaultyLink
+from testbench.links.pacing import DEFAULT_GAP, PacedLink
+from testbench.links.process import ProcessLink, run_command, split_command
 from testbench.targets.options import OPTIONS, Kind
 
 DEFAULT_TARGET = "sim://"
 
-_PREFIXES = {"sim://": Kind.SIM, "exec:": Kind.EXEC, "qemu:": Kind.QEMU, "tvm://": Kind.TVM}
+_PREFIXES = {kind.value: kind for kind in Kind if kind not in (Kind.SERIAL, Kind.ELF)}
+_UART_OPTIONS = ("baud", "fifo", "fifo_latency", "boot_noise", "boot_delay")
+_NEEDS = {"write_gap": "write_size", "fault_seed": "faults", "fifo_latency": "fifo"}
 
 
 @dataclass(frozen=True)
@@ -23,26 +31,57 @@ class Target:
     kind: Kind
     address: str
     options: dict[str, Any]
+    _done: set[str] = field(default_factory=set, compare=False, repr=False)  # options that act only once
 
     def open(self) -> Link:
+        """A new link. Only the first one flashes the board."""
+        options = {key: value for key, value in self.options.items() if key not in self._done}
+        faults, seed = options.pop("faults", None), options.pop("fault_seed", 0)
+        size, gap = options.pop("write_size", None), options.pop("write_gap", DEFAULT_GAP)
+        if "reset_command" in options:
+            options["reset_command"] = partial(self._reset, options["reset_command"])
+        if "flash_command" in options:
+            run_command(self._command(options.pop("flash_command")), "flash")
+            self._done.add("flash_command")
+        link = self._open_device(options)
+        self._done.add("project_steps")
+        if faults:
+            link = FaultyLink(link, faults, seed)
+        return PacedLink(link, size, gap) if size else link
+
+    def _command(self, words: list[str]) -> list[str]:
+        """With this board's `{port}` and `{serial}`, so that one command serves a rack."""
+        from testbench.links import ports
+
+        for mark, look_up in ("{port}", ports.device_of), ("{serial}", ports.serial_number):
+            if any(mark in word for word in words):
+                if not (value := look_up(self.address)):
+                    raise LinkError(f"the command needs the {mark} of {self.address}; see `testbench ports`")
+                words = [word.replace(mark, value) for word in words]
+        return words
+
+    def _reset(self, words: list[str]) -> None:
+        run_command(self._command(words), "reset")
+
+    def _open_device(self, options: dict[str, Any]) -> Link:
         # Each kind is imported as it is needed: Unicorn and numpy are slow to load.
-        options = dict(self.options)
         match self.kind:
             case Kind.SIM:
                 from testbench.sim.library import load_functions
                 from testbench.sim.link import SimulatorLink
                 from testbench.sim.mcu import Simulator
+                from testbench.sim.uart import UartLink
 
                 if "functions" in options:
                     options["functions"] = load_functions(options["functions"])
-                return SimulatorLink(Simulator(**options), self.text)
+                uart = {key: options.pop(key) for key in _UART_OPTIONS if key in options}
+                return (UartLink if uart else SimulatorLink)(Simulator(**options), self.text, **uart)
             case Kind.SERIAL:
                 from testbench.links.serial_port import SerialLink
 
-                return SerialLink(self.address, **options)
+                awaited = "flash_command" in self.options or "port_wait" in options
+                return SerialLink(self.address, awaited=awaited, **options)
             case Kind.EXEC:
-                from testbench.links.process import ProcessLink, split_command
-
                 return ProcessLink(split_command(self.address), self.text)
             case Kind.ELF:
                 from testbench.emulator.link import EmulatorLink
@@ -52,6 +91,14 @@ class Target:
                 from testbench.emulator.qemu import QemuLink
 
                 return QemuLink(Path(self.address), **options)
+            case Kind.PROJECT:
+                from testbench.links.project import ProjectLink
+
+                return ProjectLink(Path(self.address), **options)
+            case Kind.REPLAY:
+                from testbench.targets.replay import ReplayLink
+
+                return ReplayLink(Path(self.address))
             case Kind.TVM:
                 from testbench.links.tcp import TvmLink
 
@@ -80,13 +127,19 @@ def parse_target(target: str | os.PathLike[str], **given: Any) -> Target:
     if foreign:
         address += "?" + "&".join(foreign)
     options |= {key: value for key, value in given.items() if value is not None}
-    return Target(text, kind, address, {key: _option(kind, key, value) for key, value in options.items()})
+    options = {key: _option(kind, key, value) for key, value in options.items()}
+    for key, needed in _NEEDS.items():
+        if key in options and needed not in options:
+            raise UsageError(f"{key} has no effect without {needed}")
+    return Target(text, kind, address, options)
 
 
 def _is_firmware(address: str) -> bool:
     """By its name too, so that a missing or wrong file is not reported as a missing port."""
-    path = Path(address)
-    return path.suffix.lower() in (".elf", ".axf", ".out", ".o", ".bin", ".hex") or path.is_file()
+    if "://" in address or address.startswith("usb:"):
+        return False
+    suffixes = ".elf", ".axf", ".out", ".o", ".bin", ".hex"
+    return address.lower().endswith(suffixes) or os.path.isfile(address)  # noqa: PTH113 (it never raises)
 
 
 def _option(kind: Kind, key: str, value: Any) -> Any:
@@ -94,6 +147,16 @@ def _option(kind: Kind, key: str, value: Any) -> Any:
         known = ", ".join(name for name, option in OPTIONS.items() if kind in option.kinds)
         raise UsageError(f"{kind} has no option {key!r}; it takes {known or 'none'}")
     try:
-        return OPTIONS[key].parse(str(value))
-    except ValueError as error:
+        return OPTIONS[key].parse(_as_text(value))
+    except (ValueError, TypeError, RecursionError) as error:
         raise UsageError(f"{key}={value}: {error}") from error
+
+
+def _as_text(value: Any) -> str:
+    """A keyword's value, as it would be typed."""
+    match value:
+        case Mapping():
+            return json.dumps(dict(value), default=os.fspath)
+        case bytes():
+            return value.decode("latin-1").encode("unicode_escape").decode()
+    return str(value)
