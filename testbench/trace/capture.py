@@ -30,6 +30,7 @@ _ROW_SIZE = 16
 class Mark(StrEnum):
     RESET = "reset"  # the host reset the device, or began a new TCP connection
     CUT = "cut"  # the file ends in mid-line, so it does not show how the traffic ended
+    DETACHED = "detached"  # microTVM's log ends, as it does while its tensors are still in use
 
 
 @dataclass(frozen=True, slots=True)
@@ -201,3 +202,4 @@ def _hex_log_chunks(lines: _Lines, line: str) -> Iterator[Chunk]:
             yield _CUT
     if not found:
         raise UsageError(f"{lines.name} is not a capture: it has neither JSON Lines nor microTVM's hex log")
+    yield Chunk(Direction.TO_DEVICE, b"", None, Mark.DETACHED)

@@ -122,10 +122,10 @@ class Conversation:
         self._names = Names()
         self._blocks = Blocks(complete=True)
 
-    def finish(self) -> None:
+    def finish(self, leaks: bool) -> None:
         for waiting in self._waiting:
             self._unanswered(waiting, "no reply came")
-        for block in self._blocks.leaks():
+        for block in self._blocks.leaks() if leaks else ():
             spot = Direction.TO_DEVICE, block.time, block.offset, 0, None
             self._emit(Violation(*spot, ViolationKind.LEAK, f"{block} was never freed"))
 

@@ -45,10 +45,10 @@ class Listener(ABC):
         self._conversation.boot("the device was reset first")
         self._emit(ResetEvent(Direction.TO_DEVICE, time, 0, 0, None))
 
-    def finish(self, time: float | None) -> None:
+    def finish(self, time: float | None, leaks: bool = True) -> None:
         """Report what is still open: a cut frame, unanswered requests, live blocks. Each only once."""
         self._flush(time)
-        self._conversation.finish()
+        self._conversation.finish(leaks)
 
 
 class FramedListener(Listener):

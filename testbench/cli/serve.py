@@ -1,0 +1,94 @@
+import argparse
+import signal
+import sys
+from contextlib import ExitStack, closing, redirect_stdout, suppress
+from pathlib import Path
+
+from testbench.cli import arguments
+from testbench.errors import LinkClosed, UsageError
+from testbench.links.base import Link
+from testbench.serve.keeper import Keeper
+from testbench.serve.ports import PtyPort, StdioPort, TcpPort
+from testbench.serve.relay import relay
+from testbench.serve.shield import ShutdownShield
+from testbench.targets.options import Kind
+from testbench.targets.target import Target, parse_target
+from testbench.text import printable_lines
+from testbench.trace.channel import watch
+
+EXAMPLES = """\
+  testbench serve --pty --log                     be the MCU on a serial port, and log what is said to it
+  testbench serve /dev/ttyACM0 --pty --log        stand between a host program and a board
+  testbench serve firmware.elf --tcp 4000 --record capture.jsonl"""
+
+
+@arguments.argument_type
+def _tcp_port(text: str) -> int:
+    if not (text.isdecimal() and int(text) < 65536):
+        raise ValueError("expected a port from 0 to 65535")
+    return int(text)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    where = parser.add_argument_group("where to serve").add_mutually_exclusive_group(required=True)
+    where.add_argument("--stdio", action="store_true", help="standard input and output")
+    where.add_argument("--pty", action="store_true", help="a new pseudo-terminal; its path is printed first")
+    where.add_argument("--port", metavar="DEVICE", help="a serial port, at --baud")
+    where.add_argument(
+        "--tcp", type=_tcp_port, metavar="PORT", help="the same bytes over TCP; 0 picks a free port"
+    )
+    parser.add_argument(
+        "--host",
+        default="127.0.0.1",
+        metavar="ADDRESS",
+        help="the address to listen on (default: 127.0.0.1). Whoever can reach it controls the target",
+    )
+    parser.add_argument("--log", action="store_true", help="show the decoded traffic on standard error")
+    parser.add_argument("--record", type=Path, metavar="FILE", help="keep the traffic as a capture")
+    arguments.add_target(parser)
+
+
+def _report(text: str) -> None:
+    with suppress(OSError):
+        print(f"testbench: {printable_lines(text)}", file=sys.stderr, flush=True)
+
+
+def _target(args: argparse.Namespace) -> Target:
+    """An option for the port's side reaches the target only if that is of the same kind."""
+    options, kind = arguments.target_options(args), parse_target(args.target).kind
+    if args.port and kind is not Kind.SERIAL:
+        options.pop("baud", None)
+    return parse_target(args.target, **options)
+
+
+def _open_port(args: argparse.Namespace) -> Link:
+    if args.stdio:
+        return StdioPort()
+    if args.pty:
+        return PtyPort()
+    if args.port:
+        return parse_target(args.port, baud=args.target_baud).open()
+    return TcpPort(args.host, args.tcp)
+
+
+def _serve(args: argparse.Namespace, stack: ExitStack) -> None:
+    target = _target(args)
+    if target.kind is Kind.TVM:
+        raise UsageError("a tvm:// target has no frames to put on a serial line; serve it with --tvm PORT")
+    if args.stdio:  # what a user's functions print must not land among the frames
+        stack.enter_context(redirect_stdout(sys.stderr))
+    port = stack.enter_context(closing(_open_port(args)))
+    link = stack.enter_context(target.open())
+    device = stack.enter_context(watch(ShutdownShield(link), args.log, args.record))
+    if not args.stdio:
+        print(port.traits.name, flush=True)
+    relay(port, Keeper(device, _report), _report)
+    if not args.stdio:
+        raise LinkClosed(f"the port {port.traits.name} has gone")
+
+
+def run(args: argparse.Namespace) -> int:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), ExitStack() as stack:  # which is how a server is meant to end
+        _serve(args, stack)
+    return 0

@@ -1,0 +1,1 @@
+"""A target, put on a port for a host program."""
