@@ -3,6 +3,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+from testbench.protocol.bare import DIALECTS
 from testbench.text import count
 from testbench.trace.capture import read_capture
 from testbench.trace.events import Event, Violation
@@ -28,9 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default="text",
         help="text to read (the default), json with an event a line, or tvm for TVM's own log lines",
     )
-    parser.add_argument(
-        "--dialect", choices=["classic", "ffi"], help="of a TCP connection's packets (found by itself)"
-    )
+    parser.add_argument("--dialect", choices=DIALECTS, help="of a TCP connection's packets (found by itself)")
 
 
 def run(args: argparse.Namespace) -> int:

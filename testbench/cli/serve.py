@@ -2,13 +2,19 @@ import argparse
 import signal
 import sys
 from contextlib import ExitStack, closing, redirect_stdout, suppress
+from functools import partial
 from pathlib import Path
 
 from testbench.cli import arguments
 from testbench.errors import LinkClosed, UsageError
 from testbench.links.base import Link
+from testbench.protocol.bare import DIALECTS
+from testbench.protocol.packets import LENGTH_SIZE
+from testbench.serve.bridge import MAX_PACKET, bridge
+from testbench.serve.guest import host_guests
 from testbench.serve.keeper import Keeper
-from testbench.serve.ports import PtyPort, StdioPort, TcpPort
+from testbench.serve.ports import Acceptor, PtyPort, StdioPort, TcpPort
+from testbench.serve.proxy import Upstream, proxy
 from testbench.serve.relay import relay
 from testbench.serve.shield import ShutdownShield
 from testbench.targets.options import Kind
@@ -19,7 +25,11 @@ from testbench.trace.channel import watch
 EXAMPLES = """\
   testbench serve --pty --log                     be the MCU on a serial port, and log what is said to it
   testbench serve /dev/ttyACM0 --pty --log        stand between a host program and a board
-  testbench serve firmware.elf --tcp 4000 --record capture.jsonl"""
+  testbench serve firmware.elf --tcp 4000 --record capture.jsonl
+  testbench serve /dev/ttyACM0 --tvm 9090         let tvm.rpc.connect drive a board
+  testbench serve tvm://127.0.0.1:9090 --tvm 9091 --log     log what a TVM client and server say"""
+
+_REPLY_TIME = 30.0  # seconds; a TVM client cannot say that one call will be long
 
 
 @arguments.argument_type
@@ -37,6 +47,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     where.add_argument(
         "--tcp", type=_tcp_port, metavar="PORT", help="the same bytes over TCP; 0 picks a free port"
     )
+    where.add_argument(
+        "--tvm", type=_tcp_port, metavar="PORT", help="as a TVM RPC server, for tvm.rpc.connect; 0 likewise"
+    )
     parser.add_argument(
         "--host",
         default="127.0.0.1",
@@ -45,6 +58,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--log", action="store_true", help="show the decoded traffic on standard error")
     parser.add_argument("--record", type=Path, metavar="FILE", help="keep the traffic as a capture")
+    arguments.add_timeout(parser, _REPLY_TIME)
     arguments.add_target(parser)
 
 
@@ -58,6 +72,8 @@ def _target(args: argparse.Namespace) -> Target:
     options, kind = arguments.target_options(args), parse_target(args.target).kind
     if args.port and kind is not Kind.SERIAL:
         options.pop("baud", None)
+    if args.tvm is not None and kind is not Kind.TVM:
+        options.pop("dialect", None)
     return parse_target(args.target, **options)
 
 
@@ -71,7 +87,24 @@ def _open_port(args: argparse.Namespace) -> Link:
     return TcpPort(args.host, args.tcp)
 
 
-def _serve(args: argparse.Namespace, stack: ExitStack) -> None:
+def _serve_tvm(args: argparse.Namespace, stack: ExitStack) -> None:
+    target = _target(args)
+    if args.target_dialect not in (None, *DIALECTS):
+        raise UsageError(f"dialect={args.target_dialect}: expected one of {', '.join(DIALECTS)}")
+    acceptor = stack.enter_context(closing(Acceptor(args.host, args.tvm)))
+    if target.kind is Kind.TVM:
+        upstream = Upstream(target.address, target.options.get("key"), target.options.get("dialect"))
+        watched = stack.enter_context(watch(upstream, args.log, args.record))
+        capacity, attend = 0, partial(proxy, upstream=upstream, watched=watched)
+    else:
+        link = stack.enter_context(watch(stack.enter_context(target.open()), args.log, args.record))
+        capacity = MAX_PACKET + LENGTH_SIZE
+        attend = partial(bridge, link=link, dialect=args.target_dialect, timeout=args.timeout, report=_report)
+    print(f"tvm://{acceptor.address}", flush=True)
+    host_guests(acceptor, capacity, attend, _report)
+
+
+def _serve_frames(args: argparse.Namespace, stack: ExitStack) -> None:
     target = _target(args)
     if target.kind is Kind.TVM:
         raise UsageError("a tvm:// target has no frames to put on a serial line; serve it with --tvm PORT")
@@ -90,5 +123,5 @@ def _serve(args: argparse.Namespace, stack: ExitStack) -> None:
 def run(args: argparse.Namespace) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:  # which is how a server is meant to end
-        _serve(args, stack)
+        (_serve_frames if args.tvm is None else _serve_tvm)(args, stack)
     return 0

@@ -3,8 +3,9 @@
 import logging
 from abc import ABC, abstractmethod
 
+from testbench.errors import RequestTooLarge
 from testbench.links.base import Link
-from testbench.protocol.packets import Reply, Request
+from testbench.protocol.packets import LENGTH_SIZE, Reply, Request
 
 DEFAULT_TIMEOUT = 5.0
 
@@ -29,6 +30,13 @@ class Channel(ABC):
 
         `timeout` is the device's own time; the bytes' time on the wire is added to it.
         """
+
+    def require_room(self, packet: bytes) -> None:
+        if self.max_packet is not None and len(packet) - LENGTH_SIZE > self.max_packet:
+            raise RequestTooLarge(
+                f"this request is {len(packet) - LENGTH_SIZE:,} bytes, and the device takes"
+                f" {self.max_packet:,} at most; it was not sent. Pass large data as a tensor"
+            )
 
     def reset(self, timeout: float) -> None:
         self.link.reset()

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import TextIO
 
 from testbench.links.base import Link, LinkWrapper
+from testbench.trace.bare import BareListener
 from testbench.trace.capture import CaptureWriter, Chunk, Mark
 from testbench.trace.events import Direction, Event, Sink
-from testbench.trace.listener import FramedListener, Listener
+from testbench.trace.listener import FramedListener
 from testbench.trace.log import Guarded, Printer
 
 
@@ -51,7 +52,10 @@ class LoggingLink(_Tap):
     def __init__(self, inner: Link, *sinks: Sink) -> None:
         super().__init__(inner)
         self._sinks = [Guarded(sink, f"a log of {inner.traits.name}") for sink in sinks]
-        self._listener: Listener = FramedListener(self._emit)
+        traits = inner.traits
+        self._listener = (
+            FramedListener(self._emit) if traits.framed else BareListener(self._emit, traits.dialect)
+        )
 
     def _emit(self, event: Event) -> None:
         for sink in self._sinks:

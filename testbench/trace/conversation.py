@@ -77,7 +77,9 @@ class Conversation:
         self._blocks = Blocks(complete=False)
 
     def packet(self, spot: Spot, packet: Packet, length: int) -> None:
-        if (packet.code in _REPLY_CODES) != (spot[0] is Direction.TO_HOST):
+        if type(packet) is Shutdown or type(packet) is Empty:  # either end may send these
+            self._emit(RequestEvent(*spot, packet, NO_NAMES))
+        elif (packet.code in _REPLY_CODES) != (spot[0] is Direction.TO_HOST):
             sender = "the device sent a request" if spot[0] is Direction.TO_HOST else "the host sent a reply"
             self.malformed(spot, f"{sender}: {describe(packet)}")
         elif spot[0] is Direction.TO_HOST:
@@ -132,8 +134,7 @@ class Conversation:
     def _request(self, spot: Spot, packet: Request, length: int) -> None:
         event = RequestEvent(*spot, packet, self._names.of(packet))
         self._emit(event)
-        if type(packet) is not Shutdown and type(packet) is not Empty:
-            self._wait(_Waiting(event, length + _BOOKKEEPING, self._fits(event, length)))
+        self._wait(_Waiting(event, length + _BOOKKEEPING, self._fits(event, length)))
         for handle, name in event.names.items():
             if self._names.is_freed(handle):
                 self._blame(
