@@ -61,8 +61,9 @@ def block_of(peer, data):
 
 
 @trigger("off-by-one")
-def payload_one_byte_too_large(peer):
-    return lookup_of_size(peer, DEFAULT_RX_BUFFER + 1) is None
+def request_after_a_full_buffer(peer):
+    assert lookup_of_size(peer, DEFAULT_RX_BUFFER) == NOT_FOUND
+    return peer.ask(MISSING) == NOT_FOUND
 
 
 @trigger("full-buffer-dropped")
