@@ -1,4 +1,4 @@
-"""Qualified names from C++ symbols, for where DWARF has none. Parameters and template arguments are left out."""
+"""Qualified names from C++ symbols, for where DWARF has none, without parameters or template arguments."""
 
 import re
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from testbench.emulator.architecture import CORTEX_M
+from testbench.emulator.architecture import CORTEX_M, WORD
 from testbench.emulator.image import Image
 from testbench.emulator.machine import Cause, Trap
 from testbench.emulator.unwind import ReadMemory, unwinder_for
@@ -11,6 +11,7 @@ from testbench.errors import Location, Stop
 
 LOOP_STEPS = 600  # instructions of a loop that are followed one by one, to find the function that holds it
 _MAX_CHAIN = 32
+_LOST_CHAIN = 3  # a chain of an overflow that is no longer than this may have broken off
 _RECURSION = 3  # calls from one place, all still open, that count as recursion
 
 
@@ -25,19 +26,21 @@ class Diagnosis:
         return self._unwinder.call_sites(registers, self._read)
 
     def crash(self, trap: Trap) -> Stop:
-        sites = self.call_sites(trap.registers)
         accessed = None if trap.cause is Cause.JUMP else trap.address
         if self._image.overflowed(trap.registers[self._architecture.sp], accessed):
-            return self.overflow(sites, trap.registers)
+            return self._overflow(trap.registers)
+        sites = self.call_sites(trap.registers)
         if len(sites) > 1 and not self._image.elf.is_code(sites[0]):
             del sites[0]  # the summary has that address, and no two wild jumps would share it
         return self._stop(*self._describe(trap), self._locate(sites), trap.registers)
 
-    def overflow(self, sites: list[int], registers: Sequence[int]) -> Stop:
-        """Where a recursion runs out of stack is chance, so its cycle is shown once, from its lowest address."""
-        summary = "stack overflow"
-        if self._image.stack_limit is not None:
-            summary += f": the stack grew below {self._image.stack_limit:#010x}"
+    def _overflow(self, registers: Sequence[int]) -> Stop:
+        """Where a recursion runs out is chance, so its cycle is shown once, from its lowest address."""
+        summary, limit, sites = "stack overflow", self._image.stack_limit, self.call_sites(registers)
+        if limit is not None:
+            summary += f": the stack grew below {limit:#010x}"
+            if len(sites) <= _LOST_CHAIN:
+                sites = self._surviving_sites(limit, sites)
         counts = Counter(sites)
         repeated = [index for index, site in enumerate(sites) if counts[site] >= _RECURSION]
         if repeated:
@@ -48,9 +51,9 @@ class Diagnosis:
         return self._stop("stack overflow", summary, self._locate(sites), registers)
 
     def spin(self, summary: str, samples: Iterable[list[int]], registers: Sequence[int]) -> Stop:
-        """`samples` are call chains from all round the loop. The result starts at the function that holds it."""
+        """`samples` are chains from all round the loop. The result starts at the function that holds it."""
         if self._image.overflowed(registers[self._architecture.sp]):
-            return self.overflow(self.call_sites(registers), registers)
+            return self._overflow(registers)
         chains = [self._locate(sites)[::-1] for sites in samples]
         shared: list[Location] = []
         for level in zip(*chains, strict=False):
@@ -62,10 +65,19 @@ class Diagnosis:
         innermost_first = shared[::-1] or min(chains, key=lambda chain: chain[-1].address)[::-1]
         return self._stop("spin", summary, innermost_first, registers)
 
+    def _surviving_sites(self, limit: int, inner: list[int]) -> list[int]:
+        """Frames that were pushed where no memory is are gone, but those above the limit can be found."""
+        registers = [0] * len(self._architecture.names)
+        registers[self._architecture.sp], registers[-1] = limit, WORD
+        outer = self.call_sites(registers)[1:]
+        if outer and max(Counter(outer).values()) >= _RECURSION:
+            return outer
+        return [site for site in inner if self._image.elf.is_code(site)]
+
     def _describe(self, trap: Trap) -> tuple[str, str]:
         cause, address, elf = trap.cause, trap.address, self._image.elf
         pc = trap.registers[-1]
-        at = "an unknown address" if address is None else f"{address:#010x}"
+        at = "an address that the processor did not record" if address is None else f"{address:#010x}"
         if cause is Cause.JUMP:
             lost_thumb_bit = (
                 self._architecture is CORTEX_M and address is not None and elf.function_at(address)

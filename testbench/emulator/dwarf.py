@@ -42,7 +42,7 @@ class _Function:
 
 
 def was_linked(elf: Elf, start: int) -> bool:
-    """The linker leaves the DWARF of code that it discards, at address 0 or 1, where real code may lie too."""
+    """The linker leaves the DWARF of discarded code at address 0 or 1, where real code may lie too."""
     return elf.is_code(start) and (start > 1 or start == elf.entry)
 
 
@@ -93,7 +93,7 @@ class Unit:
         while found := next((function for function in candidates if function.holds(address)), None):
             nest.append(found)
             candidates = found.inlined
-        places = []
+        places: list[Location] = []
         with suppress(*PARSE_ERRORS):
             for function in reversed(nest):
                 place = Location(address, _name(function.entry), file, number, function is not nest[0])

@@ -10,14 +10,13 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ctypes import CFUNCTYPE, POINTER, byref, c_bool, c_int, c_uint, c_uint32, c_uint64, c_void_p
-from typing import Any
 
 from unicorn import arm_const as arm
 from unicorn import riscv_const as riscv
 from unicorn import unicorn_const as uc
 from unicorn.unicorn_py3.unicorn import uc_tb, uclib
 
-from testbench.emulator.architecture import CORTEX_M, RV32
+from testbench.emulator.architecture import CORTEX_M, RV32, Architecture
 from testbench.errors import LinkError
 
 _MODELS = {
@@ -28,6 +27,8 @@ _MODELS = {
     "cortex-m33": arm.UC_CPU_ARM_CORTEX_M33,
     "rv32": riscv.UC_CPU_RISCV32_SIFIVE_U34,
 }
+# Each wild jump leaks a little of the cache, until it is full and starts afresh. The default is 1 GiB.
+_CODE_CACHE = 32 << 20
 _IT_STATE = 0x0600FC00  # the bits of the status register that tell the place in an IT block
 
 # A callback declares only its first arguments, since each one costs a conversion.
@@ -36,6 +37,11 @@ _Write = CFUNCTYPE(None, c_void_p, c_uint64, c_uint, c_uint64)
 _BadAccess = CFUNCTYPE(c_bool, c_void_p, c_int, c_uint64)
 _Exception = CFUNCTYPE(None, c_void_p, c_uint32)
 _NewBlock = CFUNCTYPE(None, c_void_p, POINTER(uc_tb))
+
+# PYFUNCTYPE keeps the GIL, which each callback would otherwise have to take back.
+_start = ctypes.PYFUNCTYPE(c_int, c_void_p, c_uint64, c_uint64, c_uint64, ctypes.c_size_t)(
+    ("uc_emu_start", uclib)
+)
 
 Reader = Callable[[object, int, int], int]  # the engine's handle, an offset, a size
 Writer = Callable[[object, int, int, int], None]  # and a value
@@ -55,7 +61,7 @@ class Engine:
     def __init__(self, core: str) -> None:
         self._handle = c_void_p()
         if core == "rv32":
-            self._architecture: Any = RV32
+            self._architecture: Architecture = RV32
             _check(uclib.uc_open(uc.UC_ARCH_RISCV, uc.UC_MODE_RISCV32, byref(self._handle)))
             self._ids = [*range(riscv.UC_RISCV_REG_X0, riscv.UC_RISCV_REG_X0 + 32), riscv.UC_RISCV_REG_PC]
         else:
@@ -64,6 +70,7 @@ class Engine:
             _check(uclib.uc_open(uc.UC_ARCH_ARM, uc.UC_MODE_THUMB, byref(self._handle)))
             self._ids = [getattr(arm, f"UC_ARM_REG_{name.upper()}") for name in CORTEX_M.names]
         self._control(uc.UC_CTL_CPU_MODEL, c_int(_MODELS[core]))
+        self._control(uc.UC_CTL_TCG_BUFFER_SIZE, c_uint32(_CODE_CACHE))
         self._control(uc.UC_CTL_UC_USE_EXITS, c_int(1))  # there are none: no address ends a run
         self.page_size = 0x1000 if core == "rv32" else 0x400
         self._context = c_void_p()
@@ -77,14 +84,14 @@ class Engine:
     def run(self, instructions: int) -> int:
         """Go on for at most that many instructions, or to the end of an IT block. Gives Unicorn's status."""
         start = self.pc | self._architecture.thumb_bit
-        status: int = uclib.uc_emu_start(self._handle, start, 0, 0, instructions)
+        status: int = _start(self._handle, start, 0, 0, instructions)
         if self._escaped:
             escaped, self._escaped = self._escaped, None
             raise escaped
         return status
 
     def pause(self) -> None:
-        """From a callback. The access in progress is made again on resuming; an IT block may lose the pause."""
+        """From a callback. The access under way is made again on resuming. An IT block may lose a pause."""
         uclib.uc_emu_stop(self._handle)
 
     @contextmanager

@@ -14,6 +14,7 @@ DEFAULT_BOARDS = {"cortex-m": "mps2-an385", "rv32": "virt-rv32"}
 
 # What common linker scripts call the lowest address of the stack.
 _STACK_LIMITS = ("__stack_limit", "__StackLimit", "_sstack", "_stack_bottom", "__stack_bottom")
+_LARGEST_FRAME = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -27,12 +28,13 @@ class Image:
     stack_limit: int | None
 
     def overflowed(self, sp: int, address: int | None = None) -> bool:
-        """Whether the stack has outgrown its room, judging by `sp` and by the address of a faulting access."""
+        """Whether the stack has outgrown its room, judging by `sp` and the address of a faulting access."""
         reach = 0x100  # of a push, which faults before it moves sp
         lowest = address if address is not None and sp - reach <= address < sp else sp
         if self.stack_limit is not None:
-            return lowest < self.stack_limit
-        return sp != 0 and not _within(self.board.ram, lowest, 0)
+            return 0 < lowest < self.stack_limit  # 0 is a stack pointer that has not been set yet
+        just_below_ram = any(0 < region.start - lowest <= _LARGEST_FRAME for region in self.board.ram)
+        return just_below_ram and not _within(self.board.ram, lowest, 0)
 
 
 def load_image(path: Path, board_name: str | None) -> Image:
@@ -48,8 +50,8 @@ def load_image(path: Path, board_name: str | None) -> Image:
         raise UsageError(f"{elf.name} has no code at its entry point, {start:#010x}")
     if section.start != section.load_address:
         raise UsageError(
-            f"{elf.name} is built to run at {section.start:#010x} but is loaded at {section.load_address:#010x}, "
-            "and nothing would copy it there: link its start-up code for the address where it is loaded"
+            f"{elf.name} is built to run at {section.start:#010x} but is loaded at "
+            f"{section.load_address:#010x}: link its start-up code for the address where it is loaded"
         )
     return Image(elf, board, core, start, sp, table, _stack_limit(elf, board, sp))
 
@@ -82,8 +84,9 @@ def _check_memory(elf: Elf, board: Board) -> None:
             if size and not _within(regions, start, size):
                 has = ", ".join(f"{region.start:#010x}-{region.stop - 1:#010x}" for region in regions)
                 raise UsageError(
-                    f"{section.name} of {elf.name} {verb} at {start:#010x}-{start + size - 1:#010x}, outside the "
-                    f"memory of the board {board.name} ({has}): give your own board file with --board"
+                    f"{section.name} of {elf.name} {verb} at {start:#010x}-{start + size - 1:#010x}, "
+                    f"outside the memory of the board {board.name} ({has}): "
+                    "give your own board file with --board"
                 )
 
 

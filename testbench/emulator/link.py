@@ -59,13 +59,13 @@ class _Watchdog:
 
 
 class EmulatorLink(Link):
-    """Boots the firmware at once, and from then on runs it only inside `read`. No timeout is ever waited for."""
+    """Boots the firmware at once, and from then on runs it only inside `read`. It waits for no timeout."""
 
     def __init__(self, path: Path, board: str | None = None, budget: int | None = None) -> None:
         if budget is not None and budget < 1:
             raise UsageError(f"the budget must be at least 1 instruction, not {budget}")
         self.traits = Traits(str(path), disposable=True, resettable=True)
-        self._budget = budget or DEFAULT_BUDGET
+        self.budget = max(budget or 0, DEFAULT_BUDGET)  # a small one is not meant for clearing RAM at boot
         self._machine = Machine(load_image(path, board))
         self._token = object()
         self._heard = bytearray()
@@ -79,6 +79,7 @@ class EmulatorLink(Link):
             self.close()
             raise self._end
         self._booted = self.snapshot()
+        self.budget = budget or DEFAULT_BUDGET  # it may be changed between reads
 
     def read(self, timeout: float) -> bytes:
         self._require_open()
@@ -106,7 +107,7 @@ class EmulatorLink(Link):
     def diagnose(self) -> Stop | None:
         if self._closed or self._idle or self._end:
             return self._end if isinstance(self._end, Stop) else None
-        # It is still at work, which after a timeout means that it sends without end. Look, and leave no trace.
+        # It is still at work, which after a timeout means that it sends without end. Look without a trace.
         before = self.snapshot()
         self._run()
         found = self._end
@@ -165,9 +166,9 @@ class EmulatorLink(Link):
                     return
                 elif watchdog.sees_repetition():
                     self._hang("spin: an endless loop", for_certain=True)
-                elif watchdog.quiet_slices * SLICE >= self._budget:
+                elif watchdog.quiet_slices * SLICE >= self.budget:
                     self._hang(
-                        f"spin: {self._budget:,} instructions without a use of the UART "
+                        f"spin: {self.budget:,} instructions without a use of the UART "
                         "(if that is just a long computation, raise --budget)",
                         for_certain=False,
                     )

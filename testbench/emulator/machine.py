@@ -82,13 +82,14 @@ class Machine:
         self.blocks: set[tuple[int, int]] = set()  # the start and size of all code that has ever run
         self._block_ends: set[int] = set()
         self._resumed_at = -1
+        self._has_run = False
         self._sent_at_trap = 0
         engine.on_bad_access(self._bad_access)
         engine.on_exception(self._exception)
         engine.on_new_block(self._new_block)
         engine.start_at(image.start, image.initial_sp)
         self._power_on = engine.save()
-        # Enough to run the recent past again: a state, and since then each input, slice, and taking of output.
+        # Enough to run the recent past again: a state, then each input, slice, and taking of output.
         self._checkpoint = self.save()
         self._journal: list[bytes | int | None] = []
 
@@ -128,7 +129,7 @@ class Machine:
         self._checkpoint, self._journal = state, []
 
     def rewind(self) -> None:
-        """Go back to the instruction before the trap. After a wild jump, nothing else tells where it came from."""
+        """Go back to just before the trap. After a wild jump, nothing else tells where it came from."""
         *history, last = self._journal
         assert isinstance(last, int)
         self.restore(self._checkpoint)
@@ -160,8 +161,9 @@ class Machine:
             state.patience = PATIENCE
         self._resumed_at = self.engine.pc
         status = self.engine.run(instructions)
-        if not self.blocks:
-            self.blocks.add((self.image.start, self.engine.block_size(self.image.start)))
+        if not self._has_run:  # Unicorn does not report its very first block
+            self._has_run = True
+            self._new_block(self.image.start, self.engine.block_size(self.image.start))
         if status and not self.trap:
             self._refused_instruction()
         if self.trap:

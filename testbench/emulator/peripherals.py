@@ -53,7 +53,7 @@ class State:
 
 
 class Peripherals:
-    """`missing` is told the address of an access to a register that is not there, and whether it is a write."""
+    """`missing` is told of each access to a register that is not there: its address, and if it writes."""
 
     def __init__(self, engine: Engine, image: Image, missing: Callable[[int, bool], None]) -> None:
         self.state = State()

@@ -4,8 +4,10 @@ import os
 import re
 import shutil
 import socket
+import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from testbench.emulator.architecture import CORTEX_M
@@ -19,6 +21,7 @@ from testbench.errors import LinkError, Stop, UsageError
 from testbench.links.process import ProcessLink
 
 _START_TIMEOUT = 30.0  # seconds; it takes a tenth of one on an idle machine
+_EXIT_TIMEOUT = 5.0  # seconds from the end of its debug connection to the end of the process
 _BOOT_TIME = 0.5  # seconds that firmware gets to set up its UART before it is sent anything
 _POLL_TIME = 0.2  # seconds without a look at the UART after which firmware is not polling it
 
@@ -71,6 +74,8 @@ class QemuLink(ProcessLink):
             stop = self._examine()
             self._debugger.resume()
         except OSError:
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(_EXIT_TIMEOUT)
             return self._lockup(super().diagnose())
         return stop
 
@@ -149,12 +154,13 @@ class QemuLink(ProcessLink):
         return int(found[1], 16) if found else 0
 
     def _riscv_fault(self, registers: list[int]) -> Trap | None:
-        """A trap saves no registers, so those of the fault are there only if its handler has left them alone."""
         number, pc, address = self._csr("mcause"), self._csr("mepc"), self._csr("mtval")
         cause = RISCV_EXCEPTIONS.get(number)
         if not cause or cause is Cause.SYSTEM_CALL or number == pc == 0:
             return None
-        return Trap(cause, address, [*registers[:-1], pc])
+        handler = self._csr("mtvec") & ~3
+        before = unwinder_for(self._image.elf).handler_entry(handler, registers, self._debugger.read)
+        return Trap(cause, address, [*before[:-1], pc])
 
     def _arm_fault(self, registers: list[int]) -> Trap | None:
         """The fault that led to the handler in which the processor now sits."""

@@ -52,6 +52,13 @@ class Unwinder:
         """The registers as the innermost Cortex-M exception handler began, with its EXC_RETURN for a PC."""
         return next((frame for site, frame in self._frames(registers, read) if site is None), None)
 
+    def handler_entry(self, handler: int, registers: Sequence[int], read: ReadMemory) -> list[int]:
+        """The registers as the RISC-V trap handler at that address began, as far as they can be had back."""
+        for site, frame in self._frames(registers, read):
+            if site is not None and (function := self._elf.function_at(site)) and function.start == handler:
+                return self._by_dwarf(site, frame, read, innermost=True) or frame
+        return list(registers)
+
     def _frames(self, registers: Sequence[int], read: ReadMemory) -> Iterator[tuple[int | None, list[int]]]:
         sp, frame = self._architecture.sp, list(registers)
         site, innermost = frame[-1], True
@@ -82,6 +89,8 @@ class Unwinder:
         if link not in saved and not innermost:
             return None  # a function that never returns need not keep its return address
         base, caller = (frame[row["cfa"].reg] + row["cfa"].offset) & WORD, list(frame)
+        if base < frame[self._architecture.sp]:
+            return None  # the frame pointer has been lost
         for number, offset in saved.items():
             # A push that ran off the stack has stored nothing, and the register still has the value.
             if word := read(base + offset, 4):
@@ -134,7 +143,8 @@ class Unwinder:
 
     @cached_property
     def _entries(self) -> list[tuple[range, Any]]:
-        dwarf, entries = self.source.dwarf, []
+        dwarf = self.source.dwarf
+        entries: list[Any] = []
         with suppress(*PARSE_ERRORS):
             entries += dwarf.CFI_entries() if dwarf.has_CFI() else []
             entries += dwarf.EH_CFI_entries() if dwarf.has_EH_CFI() else []

@@ -1,4 +1,4 @@
-"""Whose fault a stop in Unicorn is: the firmware's, which gives a `Stop`, or the emulator's, a `LinkError`."""
+"""Whose fault a stop in Unicorn is: the firmware's, a `Stop`, or the emulator's, a `LinkError`."""
 
 from functools import lru_cache
 
@@ -9,13 +9,13 @@ from testbench.emulator.machine import Cause, Machine, Trap
 from testbench.errors import LinkError, Stop
 
 _POINTER_REACH = 0x100  # an access this far past an address that the host sent is put down to that address
+_NULL_REACH = 0x1000  # and one below this to a null pointer
 _SEMIHOSTING = 0xBEAB  # bkpt 0xab
 _RISCV_SYSTEM, _RISCV_UNIMP = 0x73, 0xC0001073
 
 
 def _beyond_emulator(complaint: str, stop: Stop) -> LinkError:
-    places = Stop(stop.kind, complaint, stop.chain).lines()
-    return LinkError("\n".join(places))
+    return LinkError("\n".join(Stop(stop.kind, complaint, stop.chain).lines()))
 
 
 def _use_qemu(machine: Machine) -> str:
@@ -47,9 +47,9 @@ def judge_trap(machine: Machine, heard: bytes) -> Stop | LinkError:
     address = trap.address
     if stop.kind == "bus fault" and address is not None and _meant_as_register(elf, address, heard):
         return _beyond_emulator(
-            f"the firmware {'writes' if trap.cause is Cause.WRITE else 'reads'} a register at {address:#010x}, "
-            f"which the board {image.board.name} does not have: add it to the settings or constants of a "
-            "board file, and give that with --board",
+            f"the firmware {'writes' if trap.cause is Cause.WRITE else 'reads'} a register at "
+            f"{address:#010x}, which the board {image.board.name} does not have: add it to the settings or "
+            "constants of a board file, and give that with --board",
             stop,
         )
     return stop
@@ -60,11 +60,11 @@ def _uses_csr(instruction: int) -> bool:
 
 
 def _meant_as_register(elf: Elf, address: int, heard: bytes) -> bool:
-    """A driver has its register's address built in, while a wild pointer is sent by the host or is garbage."""
+    """A driver has its register's address built in, while a wild pointer is from the host or is garbage."""
+    if not heard:  # chips keep serial numbers and calibration data in all sorts of places
+        return address >= _NULL_REACH
     if not any(address in space for space in elf.architecture.peripheral_space):
         return False
-    if not heard:
-        return True
     heard += heard.replace(b"\xff\xff", b"\xff")  # frames double that byte
     if any((address - offset).to_bytes(4, "little") in heard for offset in range(_POINTER_REACH)):
         return False
@@ -77,7 +77,7 @@ def _is_built_in(elf: Elf, address: int) -> bool:
 
 
 def judge_hang(machine: Machine, summary: str, for_certain: bool, has_received: bool) -> Stop | LinkError:
-    """Follows the loop. `for_certain` says that nothing changes in it, so only an outside event could end it."""
+    """Follows the loop. `for_certain` says that nothing changes in it, so it cannot end by itself."""
     image, engine, peripherals = machine.image, machine.engine, machine.peripherals
     diagnosis = Diagnosis(image, machine.memory.read)
     architecture = image.elf.architecture
@@ -111,7 +111,8 @@ def judge_hang(machine: Machine, summary: str, for_certain: bool, has_received: 
         )
     if not has_received and peripherals.state.incoming:
         return _beyond_emulator(
-            f"the firmware polls the UART but takes no byte from it: check [uart] of the board {image.board.name}",
+            "the firmware polls the UART but takes no byte from it: "
+            f"check [uart] of the board {image.board.name}",
             stop,
         )
     return stop
