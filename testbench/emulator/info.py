@@ -5,7 +5,7 @@ from pathlib import Path
 from testbench.emulator.elf import Elf, Section, Symbol, load
 from testbench.text import printable
 
-_LARGEST = 10
+_LARGEST = 8
 _CORE_NAMES = {
     "cortex-m0": "Cortex-M0 (Armv6-M)",
     "cortex-m3": "Cortex-M3 (Armv7-M)",
@@ -30,9 +30,11 @@ def describe(path: Path) -> str:
         "",
         "Sections",
         *(_row(section, section) for section in elf.sections),
-        "",
-        *_largest(elf),
+        *_largest("objects", elf.objects, elf),
+        *_largest("functions", elf.functions, elf),
     ]
+    if not (elf.objects or elf.functions):
+        lines += ["", "It has no symbols, so its objects cannot be listed."]
     return "\n".join(lines)
 
 
@@ -40,14 +42,14 @@ def _in_ram(section: Section) -> bool:
     return section.writable or section.start != section.load_address
 
 
-def _largest(elf: Elf) -> list[str]:
+def _largest(what: str, symbols: list[Symbol], elf: Elf) -> list[str]:
     rows = [
         _row(symbol, section)
-        for symbol in sorted(elf.objects + elf.functions, key=lambda symbol: -symbol.size)[:_LARGEST]
+        for symbol in sorted(symbols, key=lambda symbol: -symbol.size)[:_LARGEST]
         for section in elf.sections
         if symbol.size and section.start <= symbol.start < section.end
     ]
-    return ["Largest objects", *rows] if rows else ["It has no symbols, so its objects cannot be listed."]
+    return ["", f"Largest {what}", *rows] if rows else []
 
 
 def _row(part: Section | Symbol, section: Section) -> str:

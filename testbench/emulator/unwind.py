@@ -95,6 +95,8 @@ class Unwinder:
             # A push that ran off the stack has stored nothing, and the register still has the value.
             if word := read(base + offset, 4):
                 caller[number] = int.from_bytes(word, "little")
+            elif number == link and not innermost:
+                return None
         caller[self._architecture.sp], caller[-1] = base, caller[link]
         return caller
 
