@@ -65,13 +65,13 @@ def at_limit(rig: Rig) -> None:
 
 @CHECKS.add(Risk.VALID, buffers=2)
 def at_limit_escaped(rig: Rig) -> None:
-    """So is one that is nearly twice as long on the wire, because its data is all `ff`."""
+    """A full payload is served when it is all `ff`, and so nearly twice as long on the wire."""
     rig.ask(request_of_size(rig, _advertised(rig), lambda size: b"\xff" * size))
 
 
 @CHECKS.add(Risk.OVERFLOW, buffers=1)
 def at_limit_after_handshake(rig: Rig) -> None:
-    """So is one that is the first request of a session."""
+    """A full payload is served as the first request of a session."""
     request = request_of_size(rig, _advertised(rig))
     rig.handshake()
     rig.ask(request)
@@ -145,7 +145,7 @@ def over_limit(rig: Rig) -> None:
 
 @CHECKS.add(Risk.OVERFLOW, buffers=2)
 def double_limit(rig: Rig) -> None:
-    """So is a payload of twice the buffer's size."""
+    """A payload of twice the buffer's size is dropped, and no memory changes."""
     size = 2 * (_too_large(rig) - 1)
     blocks.filled(rig, 32)
     rig.ask(request_of_size(rig, size))

@@ -1,6 +1,6 @@
 """A breach of the contract, as every report shows it."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
 from typing import Any
 
@@ -16,12 +16,14 @@ class Symptom(StrEnum):
     NEEDS_HANDSHAKE = "needs a new handshake"
     NEEDS_RESET = "needs a reset"
     DIED = "died"
+    DIFFERS = "differs"  # from another target
 
 
 @dataclass(frozen=True)
 class Step:
     """One write to the device, and what came back."""
 
+    topic: str  # the kind of input
     sent: bytes
     intact: bytes  # the same, without the damage that was done on purpose
     said: tuple[str, ...]  # what a sound receiver reads in `sent`
@@ -33,7 +35,6 @@ class Step:
 class Failure:
     symptom: Symptom
     clause: int
-    topic: str  # the kind of input that brought it on
     owed: str
     happened: str
     steps: tuple[Step, ...]  # the last is where it showed
@@ -43,7 +44,7 @@ class Failure:
     def size(self) -> tuple[int, int]:
         return len(self.steps), sum(len(step.sent) for step in self.steps)
 
-    def lines(self) -> list[str]:
+    def lines(self, registers: bool = True) -> list[str]:
         lines = []
         if len(self.steps) > _STEPS_SHOWN:
             lines.append(f"earlier   {len(self.steps) - _STEPS_SHOWN:,} more exchanges")
@@ -53,7 +54,10 @@ class Failure:
             lines += [f"{'then' if index else 'sent':10}{said}" for index, said in enumerate(step.said)]
             lines.append(f"bytes     {short_hex(step.sent, 160)}")
         lines += [f"owed      {self.owed}", f"happened  {self.symptom}: {self.happened}"]
-        return lines + [f"          {line}" for line in self.evidence.lines()]
+        evidence = self.evidence
+        if evidence.stop and not registers:
+            evidence = replace(evidence, stop=replace(evidence.stop, registers={}))
+        return lines + [f"          {line}" for line in evidence.lines()]
 
     def to_json(self) -> dict[str, Any]:
         evidence = self.evidence

@@ -39,19 +39,29 @@ def _fill_heap(rig: Rig) -> list[int]:
     return sizes
 
 
-@CHECKS.add(Risk.UNUSUAL, traffic=12000)
-def exhaust_heap(rig: Rig) -> None:
-    """A full heap gives an Exception; once it is freed, it holds as much as before."""
+def _refill_heap(rig: Rig, *orders: slice) -> None:
+    """Fill the heap; then, for each order, free those blocks first and the rest after, and fill it again."""
     _require_expendable_heap(rig)
     sizes = _fill_heap(rig)
-    for order in slice(None), slice(1, None, 2), slice(0):
-        addresses = list(rig.model.memory.blocks)
-        for address in addresses[order]:
+    for order in orders:
+        for address in list(rig.model.memory.blocks)[order]:
             rig.ask(free(address))
         blocks.release(rig)
         for size in sizes:
             if not blocks.try_allocate(rig, size):
                 rig.fail(f"a block of {size:,} bytes, as before all was freed", "an Exception")
+
+
+@CHECKS.add(Risk.UNUSUAL, traffic=7000)
+def exhaust_heap(rig: Rig) -> None:
+    """A full heap gives an Exception; once it is freed, it holds as much as before."""
+    _refill_heap(rig, slice(None), slice(None))
+
+
+@CHECKS.add(Risk.DAMAGE, traffic=7000)
+def heap_fragmentation(rig: Rig) -> None:
+    """A heap that was freed in another order than it was filled still holds as much as before."""
+    _refill_heap(rig, slice(1, None, 2), slice(None, None, -1))
 
 
 @CHECKS.add(Risk.UNUSUAL)

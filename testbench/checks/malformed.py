@@ -3,7 +3,7 @@
 from testbench.checks import blocks
 from testbench.checks.check import Checks, Risk
 from testbench.checks.model import ABSENT
-from testbench.checks.requests import allocation, download, lookup, upload
+from testbench.checks.requests import allocation, download, lookup, upload, with_length
 from testbench.checks.rig import Rig
 from testbench.protocol import packets
 from testbench.protocol.classic import CLASSIC
@@ -16,11 +16,6 @@ CHECKS = Checks(clause=4)
 
 _COUNT_AT = HEAD.size  # in a system call
 _NDIM_AT = HEAD.size + 16  # in a copy
-
-
-def with_length(body: bytes) -> bytes:
-    """The bytes of a packet, with a length field that is right for however many there are."""
-    return U64.pack(len(body) - LENGTH_SIZE) + body[LENGTH_SIZE:] if len(body) >= LENGTH_SIZE else body
 
 
 def _patched(packet: Packet, at: int, field: bytes) -> bytes:

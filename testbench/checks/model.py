@@ -45,6 +45,7 @@ from testbench.protocol.values import (
 
 ABSENT = "no.such"  # no firmware has a function whose name starts so
 STRICT = 6
+TIMER = "a timer"  # the name of any function that the time evaluator gives
 
 _LIBRARIES = (packets.SYSTEM_LIB, packets.FFI_SYSTEM_LIB)
 _HARMLESS = (
@@ -61,6 +62,11 @@ _IMPOSSIBLE_SIZE = 2**48
 
 class Forbidden(Exception):
     """A request that must not be sent: it could halt or harm the device, or nobody knows what it is owed."""
+
+
+class Unsafe(Forbidden):
+    def __init__(self) -> None:
+        super().__init__("it names an address or a handle that the device did not give out")
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,6 +165,16 @@ class Model:
         twin._given, twin._exists = self._given.copy(), self._exists.copy()
         twin._streams, twin._fitted = self._streams.copy(), self._fitted.copy()
         return twin
+
+    def trim(self) -> None:
+        """Forget what only grows, over a long run without a reset."""
+        self._exists.clear()
+        self._fitted.clear()
+        self._given = {key: given for key, given in self._given.items() if given.name != TIMER}
+
+    def name_of(self, function: int) -> str | None:
+        given = self._given.get((HandleKind.FUNCTION, function))
+        return given.name if given else None
 
     def pin_handles(self) -> None:
         """The handles held now are the rig's own tools, and stay."""
@@ -402,7 +418,7 @@ class Model:
                 case FunctionRef(handle):
                     numbers = [arg for arg in args if isinstance(arg, int)]
                     brief = name == packets.TIME_EVALUATOR and all(0 <= number <= 3 for number in numbers)
-                    self._give(HandleKind.FUNCTION, handle, "a timer", brief and args[1] in self._may_call)
+                    self._give(HandleKind.FUNCTION, handle, TIMER, brief and args[1] in self._may_call)
 
         # Firmware may count too many arguments as a malformed packet, which needs no reply.
         uncommon = len(args) > _COMMON_ARGS or any(

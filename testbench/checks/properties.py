@@ -13,7 +13,6 @@ from testbench import strategies
 from testbench.checks import blocks, requests
 from testbench.checks.check import Checks, Effort, Risk
 from testbench.checks.failure import Breach, Failure
-from testbench.checks.malformed import with_length
 from testbench.checks.model import ABSENT, Forbidden
 from testbench.checks.rig import Rig
 from testbench.protocol import packets
@@ -143,7 +142,7 @@ def any_packet(rig: Rig, effort: Effort) -> None:
         body = bytearray(CLASSIC.encode(packet))
         for at, bits in changes:
             body[at % len(body)] ^= bits
-        sent = with_length(bytes(body[: len(body) - lost])) if lost else bytes(body)
+        sent = requests.with_length(bytes(body[: len(body) - lost])) if lost else bytes(body)
         if not rig.model.owed_to_bytes(sent).wild:  # that is for the strict checks
             rig.send(sent)
 

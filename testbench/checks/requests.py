@@ -1,6 +1,7 @@
 """The requests that checks and fuzz cases are made of."""
 
-from testbench.protocol.packets import Code, CopyFrom, CopyTo, HandleKind, Syscall
+from testbench.protocol.fields import U64
+from testbench.protocol.packets import LENGTH_SIZE, Code, CopyFrom, CopyTo, HandleKind, Syscall
 from testbench.protocol.values import CPU, UINT8, Handle, TensorRef
 
 
@@ -34,6 +35,11 @@ def download(address: int, size: int, offset: int = 0) -> CopyFrom:
 
 def copy_among(source: TensorRef, target: TensorRef) -> Syscall:
     return Syscall(Code.CopyAmongRemote, (source, target, Handle(0)))
+
+
+def with_length(body: bytes) -> bytes:
+    """The bytes of a packet, with a length field that is right for however many there are."""
+    return U64.pack(len(body) - LENGTH_SIZE) + body[LENGTH_SIZE:] if len(body) >= LENGTH_SIZE else body
 
 
 def pattern(size: int, start: int = 0) -> bytes:

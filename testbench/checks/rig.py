@@ -12,7 +12,16 @@ from dataclasses import dataclass, replace
 from typing import NoReturn, cast
 
 from testbench.checks.failure import Breach, Failure, Skip, Symptom
-from testbench.checks.model import ABSENT, Forbidden, Model, Owed, handle_of, refusal_or_silence, silence
+from testbench.checks.model import (
+    ABSENT,
+    Forbidden,
+    Model,
+    Owed,
+    Unsafe,
+    handle_of,
+    refusal_or_silence,
+    silence,
+)
 from testbench.checks.requests import free, lookup
 from testbench.checks.transcript import Exchange, Transcript
 from testbench.client.channel import open_channel
@@ -25,7 +34,7 @@ from testbench.protocol.codec import packet_code
 from testbench.protocol.damage import Damage, encode_damaged
 from testbench.protocol.describe import describe_message
 from testbench.protocol.fields import MalformedPacket
-from testbench.protocol.frames import GUARD, Deframer, Dropped, Frame, FrameEvent, encode_frame
+from testbench.protocol.frames import GUARD, Deframer, Drop, Dropped, Frame, FrameEvent, encode_frame
 from testbench.protocol.packets import BUFFER_OVERHEAD, Call, Code, Packet, Request, Result
 from testbench.protocol.session import HEADER_SIZE, Kind, Message
 
@@ -70,6 +79,13 @@ class Capacity:
         bounds += [f"less than {self.dropped:,}"] if self.dropped else []
         measured = f"{' and '.join(bounds)} bytes" if bounds else "not measured"
         return f"{measured}; {self.advertised:,} are advertised"
+
+
+@dataclass(frozen=True)
+class Bookmark:
+    model: Model
+    session: int
+    nonce: int
 
 
 class Rig:
@@ -129,6 +145,16 @@ class Rig:
         self.forget_history()
         self.sound = True
 
+    def bookmark(self) -> Bookmark:
+        return Bookmark(self.model.copy(), self.framed.session, self.framed.nonce)
+
+    def rewind(self, bookmark: Bookmark) -> None:
+        """For a device that has been taken back to the same moment."""
+        if not self.sound:
+            self.channel = open_channel(self.link)  # the old one may hold a part of a reply
+        self.model, self.sound = bookmark.model.copy(), True
+        self.framed.session, self.framed.nonce = bookmark.session, bookmark.nonce
+
     def forget_history(self) -> None:
         self.transcript = Transcript()
         if isinstance(self.channel, FramedChannel):
@@ -164,12 +190,12 @@ class Rig:
             self._breach_by_error(error, _START)
 
     def handshake(self, nonce: int | None = None, after: bytes = b"") -> None:
-        """Start a new session with one StartInit, which is owed its reply even `after` a part of a frame."""
+        """Start a new session with one StartInit, which is owed its reply even `after` those bytes."""
         channel = self.framed
         channel.nonce = nonce or session.next_nonce(channel.nonce)
         message = session.start_init(channel.nonce)
         exchange = Exchange(channel.session, after + encode_frame(message.encode()))
-        self._owed = _START
+        self._owed, exchange.topic = _START, _START.topic
         deadline = self._transmit(exchange, split=0)
         reply = self._receive(exchange, deadline, _START)
         if not reply.answers(channel.nonce) or reply.body != session.VERSION:
@@ -188,7 +214,7 @@ class Rig:
         exchange = Exchange(message.session, encode_damaged(message, damages), message, damages)
         # Faulty firmware runs what it should have dropped, so that too must be safe to run.
         if damages and self.model.owed_to_bytes(body).wild and not self.may_go_wild:
-            raise Forbidden("it names an address or a handle that the device did not give out")
+            raise Unsafe
         return self._probe(exchange, split)
 
     def send_wire(self, wire: bytes, split: int = 0) -> Packet | None:
@@ -206,9 +232,10 @@ class Rig:
             exchange.follow_up = GUARD * receiver.dangling + self._follow_up(exchange, events)
             debts += [owed for event in receiver.feed(exchange.follow_up) if (owed := self._owed_to(event))]
         if not self.may_go_wild and any(owed.wild for owed in debts):
-            raise Forbidden("it names an address or a handle that the device did not give out")
+            raise Unsafe
         self._owed = debts[0] if answered or len(debts) > 1 else silence("noise", 3)
 
+        exchange.topic = self._owed.topic
         deadline = self._transmit(exchange, split)
         replies = self._collect(exchange, debts, deadline)
         return replies[0] if answered or len(debts) > 1 else None
@@ -217,6 +244,7 @@ class Rig:
         """The contract says nothing of a stray session message, but that a handshake works after it."""
         if any(owed is not _SESSION_CHANGE and owed.clause != 3 for owed in debts):
             raise Forbidden("it mixes requests with session messages")
+        exchange.topic = _START.topic
         self._transmit(exchange, split=0)
         self._start(self.timeout, _SESSION_CHANGE)
 
@@ -232,9 +260,11 @@ class Rig:
     def _owed_to(self, event: FrameEvent) -> Owed | None:
         capacity = self.capacity
         if isinstance(event, Dropped):
-            if (event.length or 0) > capacity.promised:
-                return refusal_or_silence("too-large", 2)
-            return silence(event.reason.value, 3)
+            cut_short = event.reason is Drop.TOO_LARGE  # which, to the rig's own receiver, no whole frame is
+            topic = (Drop.CUT if cut_short else event.reason).value
+            return (
+                refusal_or_silence(topic, 2) if (event.length or 0) > capacity.promised else silence(topic, 3)
+            )
         if not isinstance(event, Frame):
             return None
         size, message = len(event.payload), session.decode_message(event.payload)
@@ -306,16 +336,17 @@ class Rig:
         return replies
 
     def _packet(self, exchange: Exchange, message: Message, awaited: Owed) -> Packet:
-        if message.kind == Kind.NORMAL and message.session == exchange.session:
-            with suppress(MalformedPacket):
-                return CLASSIC.decode(message.body)
-        foreign = message.kind == Kind.NORMAL and message.session != exchange.session
-        self.fail(self._owed_text(awaited), describe_message(message) + ", in another session" * foreign)
+        if message.kind != Kind.NORMAL or message.session != exchange.session:
+            self.fail(self._owed_text(awaited), f"{describe_message(message)}, outside the session")
+        try:
+            return CLASSIC.decode(message.body)
+        except MalformedPacket:
+            self.fail(self._owed_text(awaited), describe_message(message))
 
     def _ask_unframed(self, request: Request) -> Packet:
         owed = self._owed = self.model.owed(request)
         if owed.wild and not self.may_go_wild:
-            raise Forbidden("it names an address or a handle that the device did not give out")
+            raise Unsafe
         message = Message(session.NO_SESSION, Kind.NORMAL, CLASSIC.encode(request))
         exchange = Exchange(message.session, encode_frame(message.encode()), message)
         self.transcript.exchanges.append(exchange)
@@ -331,7 +362,7 @@ class Rig:
     def _owed_text(self, awaited: Owed) -> str:
         if awaited is self._owed or not self._owed.optional:
             return awaited.text
-        return f"{self._owed.text}; then {awaited.text} for the next request"
+        return f"{self._owed.text}; then the next request's own reply ({awaited.text})"
 
     def fail(self, owed: str, happened: str) -> NoReturn:
         self._breach(Symptom.WRONG_REPLY, owed, happened)
@@ -383,5 +414,5 @@ class Rig:
         if evidence is None:
             evidence = self.channel.evidence() if isinstance(self.channel, FramedChannel) else Evidence()
         steps = self.transcript.steps(self.capacity.promised)
-        failure = Failure(symptom, self._owed.clause, self._owed.topic, owed, happened, steps, evidence)
+        failure = Failure(symptom, self._owed.clause, owed, happened, steps, evidence)
         raise Breach(failure) from None

@@ -23,7 +23,7 @@ def unknown_function(rig: Rig) -> None:
 
 @CHECKS.add(Risk.WILD)
 def unknown_handle(rig: Rig) -> None:
-    """So is such a handle as an argument, or to be freed."""
+    """A handle that was never given out is refused as an argument, and cannot be freed."""
     if packets.MODULE_GET_FUNCTION in rig.handles:
         rig.ask(Call(rig.handles[packets.MODULE_GET_FUNCTION], (ModuleRef(_NEVER_GIVEN), "add", 1)))
     for kind in HandleKind.FUNCTION, HandleKind.MODULE:

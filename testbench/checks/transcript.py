@@ -20,6 +20,7 @@ class Exchange:
     message: Message | None = None  # what the probe was made from
     damages: Sequence[Damage] = ()
     follow_up: bytes = b""
+    topic: str = ""
     replies: list[Message] = field(default_factory=list)
 
 
@@ -27,16 +28,24 @@ class Transcript:
     def __init__(self) -> None:
         self.exchanges: deque[Exchange] = deque(maxlen=_KEPT)
 
+    @property
+    def traffic(self) -> int:
+        return sum(
+            len(each.probe) + sum(len(reply.body) for reply in each.replies) for each in self.exchanges
+        )
+
     def steps(self, buffer: int) -> tuple[Step, ...]:
         return tuple(_step(exchange, buffer) for exchange in self.exchanges)
 
 
 def _step(exchange: Exchange, buffer: int) -> Step:
     sent = exchange.probe + exchange.follow_up
-    receiver = Deframer(len(sent))
+    receiver = Deframer(max(buffer, len(sent)))
     events = receiver.feed(sent) + receiver.flush()
     intact = encode_frame(exchange.message.encode()) if exchange.message else exchange.probe
+    padded = any(damage.harm is Harm.PAD for damage in exchange.damages)
     return Step(
+        exchange.topic + " with padding" * padded,
         sent,
         intact + exchange.follow_up,
         tuple(filter(None, (_said(event, exchange, buffer) for event in events))),

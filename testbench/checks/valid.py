@@ -21,7 +21,7 @@ from testbench.protocol.classic import CLASSIC
 from testbench.protocol.damage import Damage, Harm
 from testbench.protocol.frames import encode_frame
 from testbench.protocol.packets import Call, Code, CopyAck, CopyFrom, CopyTo, HandleKind, Packet, Syscall
-from testbench.protocol.session import HEADER_SIZE, Kind, Message
+from testbench.protocol.session import HEADER_SIZE, TERMINATE, Kind, Message
 from testbench.protocol.values import CPU, FLOAT32, NULL, ModuleRef, TensorRef
 
 CHECKS = Checks(clause=1)
@@ -41,15 +41,27 @@ def standard_globals(rig: Rig) -> None:
         rig.ask(free_handle(module, HandleKind.MODULE))
 
 
+def _ask_library_for(rig: Rig, name: str) -> None:
+    if packets.MODULE_GET_FUNCTION in rig.handles:
+        rig.ask(Call(rig.handles[packets.MODULE_GET_FUNCTION], (ModuleRef(rig.handles["library"]), name, 1)))
+
+
 @CHECKS.add(Risk.VALID)
 def missing_function(rig: Rig) -> None:
     """A name that the device lacks gives a null handle, also if it is the start of one that it has."""
     for name in ABSENT, packets.SYSTEM_LIB[:-1], "":
         rig.ask(lookup(name))
-    if packets.MODULE_GET_FUNCTION in rig.handles:
-        rig.ask(
-            Call(rig.handles[packets.MODULE_GET_FUNCTION], (ModuleRef(rig.handles["library"]), ABSENT, 1))
-        )
+    _ask_library_for(rig, ABSENT)
+
+
+@CHECKS.add(Risk.UNUSUAL, traffic=4000)
+def long_name(rig: Rig) -> None:
+    """A name may be of any length that fits in a packet."""
+    for size in 33, 65, 129, 257, 1025:
+        name = ABSENT.ljust(size, "x")
+        if size + 100 <= rig.capacity.promised:
+            rig.ask(lookup(name))
+            _ask_library_for(rig, name)
 
 
 @CHECKS.add(Risk.VALID, traffic=4000)
@@ -168,9 +180,9 @@ def empty_packet(rig: Rig) -> None:
     rig.send(CLASSIC.encode(packets.Empty()))
 
 
-@CHECKS.add(Risk.DAMAGE, traffic=9000)
+@CHECKS.add(Risk.DAMAGE, traffic=11000)
 def many_handshakes(rig: Rig) -> None:
-    """300 handshakes in a row leave nothing behind."""
+    """300 handshakes in a row, each a Terminate and a StartInit, leave nothing behind."""
     for _ in range(300):
-        rig.handshake()
+        rig.handshake(after=encode_frame(TERMINATE.encode()))
     rig.ask(lookup(ABSENT))

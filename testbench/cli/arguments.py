@@ -74,15 +74,15 @@ def chosen_target(args: argparse.Namespace, text: str | None = None) -> Target:
     return parse_target(args.target if text is None else text, **target_options(args))
 
 
+def add_unsafe(parser: argparse.ArgumentParser) -> None:
+    purpose = "send wild addresses and handles even to what may be real hardware"
+    parser.add_argument("--unsafe", action="store_true", help=purpose)
+
+
 def add_strictness(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--strict", action="store_true", help="a breach of clause 6 is a failure, not a warning"
-    )
-    parser.add_argument(
-        "--unsafe",
-        action="store_true",
-        help="send wild addresses and handles even to what may be real hardware",
-    )
+    purpose = "a breach of clause 6 is a failure, not a warning"
+    parser.add_argument("--strict", action="store_true", help=purpose)
+    add_unsafe(parser)
 
 
 def repeated_flags(args: argparse.Namespace, default_timeout: float) -> list[str]:

@@ -1,0 +1,122 @@
+import argparse
+import random
+import shlex
+import sys
+from contextlib import closing
+from pathlib import Path
+
+from testbench.checks.rig import DEFAULT_TIMEOUT
+from testbench.cli import arguments
+from testbench.cli.console import GREEN, RED, YELLOW, Console
+from testbench.errors import UsageError
+from testbench.files import write_atomically
+from testbench.fuzz.campaign import Campaign, Settings
+from testbench.fuzz.fuzzer import Discovery, Plan
+from testbench.report.fuzz import FuzzReport, progress_line
+from testbench.targets.target import parse_target
+from testbench.text import printable, printable_lines
+
+EXAMPLES = """\
+  testbench fuzz firmware.elf --seconds 60
+  testbench fuzz /dev/ttyACM0 --cases 5000 --reset dtr --out nightly
+  testbench fuzz firmware.elf --seconds 60 --against sim:// --call add"""
+
+_DEFAULT_SECONDS = 60
+_MAX_WORKERS = 256
+_PIPE_INTERVAL = 10  # seconds between progress lines where there is no terminal
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--seconds", type=arguments.seconds, metavar="N", help="how long (default: 60)")
+    parser.add_argument("--cases", type=arguments.positive, metavar="N", help="or, how many cases")
+    parser.add_argument("--seed", type=int, help="with one worker and --cases, it repeats a run exactly")
+    parser.add_argument(
+        "--out", type=Path, default=Path("fuzz-out"), metavar="DIR", help="for findings and corpus (fuzz-out)"
+    )
+    parser.add_argument("--workers", type=arguments.positive, default=1, metavar="N", help="processes (1)")
+    parser.add_argument("--against", metavar="TARGET", help="also find where this target answers otherwise")
+    parser.add_argument(
+        "--call", action="append", default=[], metavar="NAME", help="a firmware function that cases may call"
+    )
+    parser.add_argument("--no-guidance", action="store_true", help="measure coverage, but do not steer by it")
+    arguments.add_strictness(parser)
+    arguments.add_timeout(parser, DEFAULT_TIMEOUT)
+    arguments.add_target(parser)
+
+
+def _settings(args: argparse.Namespace) -> Settings:
+    if args.workers > _MAX_WORKERS:
+        raise UsageError(f"--workers is at most {_MAX_WORKERS}")
+    return Settings(
+        arguments.chosen_target(args),
+        Plan(args.out, not args.no_guidance, args.strict, args.call),
+        random.randrange(10**6) if args.seed is None else args.seed,
+        args.timeout,
+        args.seconds or (None if args.cases else _DEFAULT_SECONDS),
+        args.cases,
+        args.workers,
+        args.unsafe,
+        parse_target(args.against) if args.against else None,
+    )
+
+
+def _replay_command(args: argparse.Namespace, discovery: Discovery) -> str:
+    path = args.out / "findings" / discovery.finding.file_name
+    flags = [flag for flag in arguments.repeated_flags(args, DEFAULT_TIMEOUT) if flag != "--strict"]
+    against = ["--against", args.against] if args.against else []
+    return shlex.join(["testbench", "replay", str(path), "--target", args.target, *against, *flags])
+
+
+def _follow(campaign: Campaign, console: Console) -> None:
+    announced: set[str] = set()
+    next_line = _PIPE_INTERVAL
+    with closing(campaign.epochs()) as epochs:
+        for progress in epochs:
+            for cause in sorted(progress.discoveries.keys() - announced):
+                announced.add(cause)
+                console.line(
+                    f"{console.paint('found', RED)} at {progress.found_at[cause]:.1f} s: {printable(cause)}"
+                )
+            console.status(progress_line(progress))
+            if not console.live and progress.seconds >= next_line and not progress.done:
+                next_line += _PIPE_INTERVAL
+                console.line(progress_line(progress))
+
+
+def run(args: argparse.Namespace) -> int:
+    settings, console = _settings(args), Console()
+    campaign = Campaign(settings)
+    console.line(
+        f"fuzzing {printable(args.target)} with seed {settings.seed}, into {printable(str(args.out))}"
+    )
+    interrupted = False
+    try:
+        _follow(campaign, console)
+    except KeyboardInterrupt:
+        interrupted = True
+
+    report = FuzzReport.of(campaign, lambda discovery: _replay_command(args, discovery))
+    progress = campaign.progress
+    if report.coverage:
+        console.line()
+        for line in report.coverage_table():
+            console.line(line)
+        write_atomically(args.out / "coverage.lcov", report.coverage.lcov())
+        console.line(f"by line: {printable(str(args.out / 'coverage.lcov'))}")
+    for discovery in progress.discoveries.values():
+        console.line()
+        console.line(f"{console.paint('finding', RED)} {printable(report.title(discovery))}")
+        console.block(report.details(discovery))
+    console.line()
+    for remark in report.remarks():
+        console.line(f"{console.paint('warning', YELLOW)} {printable(remark)}")
+    console.line(console.paint(progress_line(progress), RED if progress.discoveries else GREEN))
+    if campaign.failures:
+        problems = (
+            failure.text if failure.kind == "error" else str(failure) for failure in campaign.failures
+        )
+        for problem in dict.fromkeys(problems):
+            print(f"testbench: {printable_lines(problem)}", file=sys.stderr)
+    if progress.discoveries:
+        return 1
+    return max((failure.exit_status for failure in campaign.failures), default=130 if interrupted else 0)

@@ -1,0 +1,49 @@
+import argparse
+import sys
+from contextlib import ExitStack
+
+from testbench.checks.rig import DEFAULT_TIMEOUT
+from testbench.cli import arguments
+from testbench.cli.console import GREEN, RED, Console
+from testbench.fuzz.findings import finding_files, load_finding
+from testbench.fuzz.replay import replay
+from testbench.targets.target import DEFAULT_TARGET, parse_target
+from testbench.text import count, printable
+from testbench.trace.channel import LoggingLink
+from testbench.trace.log import Printer
+
+EXAMPLES = """\
+  testbench replay fuzz-out/findings --target firmware.elf
+  testbench replay crash.json --target /dev/ttyACM0 --reset dtr"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("files", nargs="+", metavar="FILE", help="a finding, or a folder of them")
+    parser.add_argument("--target", default=DEFAULT_TARGET, help=f"{arguments.TARGET_HELP} (default: sim://)")
+    parser.add_argument(
+        "--against", metavar="TARGET", help="the second target, for a finding that compares two"
+    )
+    parser.add_argument("--quiet", action="store_true", help="leave out the decoded traffic")
+    arguments.add_unsafe(parser)
+    arguments.add_timeout(parser, DEFAULT_TIMEOUT)
+    arguments.add_target_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    findings = {path: load_finding(path) for path in finding_files(args.files)}
+    console, failing = Console(), 0
+    with ExitStack() as stack:
+        link = stack.enter_context(arguments.chosen_target(args).open())
+        against = stack.enter_context(parse_target(args.against).open()) if args.against else None
+        for path, finding in findings.items():
+            name = printable(str(path))
+            if not args.quiet:
+                console.line(f"replaying {name}")
+            watched = link if args.quiet else LoggingLink(link, Printer(sys.stdout))
+            failure = replay(finding, watched, args.timeout, args.unsafe, against)
+            failing += failure is not None
+            verdict = console.paint("still fails", RED) if failure else console.paint("passes", GREEN)
+            console.line(f"{verdict} {name}" + (f": {printable(finding.cause)}" if finding.cause else ""))
+            console.block(failure.lines() if failure else [])
+    console.line(f"{failing} of {count(len(findings), 'finding')} still there")
+    return 1 if failing else 0

@@ -1,0 +1,1 @@
+"""The fuzzer: cases, their generation, and findings."""

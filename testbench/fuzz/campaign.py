@@ -1,0 +1,174 @@
+"""Fuzzers in worker processes, and what the parent knows of them.
+
+Cases pass between workers as corpus files. After each epoch a worker leaves its progress in a scratch folder,
+since that does not fit in a message.
+"""
+
+import pickle
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Generator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from testbench.campaign.job import EpochResult, Failure
+from testbench.campaign.pool import Pool
+from testbench.errors import UsageError
+from testbench.files import write_atomically
+from testbench.fuzz.compare import Pair
+from testbench.fuzz.fuzzer import Discovery, Fuzzer, Plan
+from testbench.fuzz.player import Player
+from testbench.targets.target import Target
+
+_EPOCH = 0.5  # seconds
+_SHRINK_GRACE = 20  # seconds past the campaign's end in which a last finding is still shrunk
+
+
+@dataclass(frozen=True)
+class Settings:
+    target: Target
+    plan: Plan
+    seed: int
+    timeout: float
+    seconds: float | None = None
+    cases: int | None = None
+    workers: int = 1
+    unsafe: bool = False
+    against: Target | None = None
+
+
+@dataclass
+class Progress:
+    """Of one worker, or summed over all."""
+
+    cases: int = 0
+    seconds: float = 0.0
+    corpus: int = 0
+    coverage: Any = None  # an emulator's
+    discoveries: dict[str, Discovery] = field(default_factory=dict)
+    found_at: dict[str, float] = field(default_factory=dict)  # seconds, by cause
+    warnings: Counter[str] = field(default_factory=Counter)
+    unrepeated: int = 0
+    done: bool = False
+
+
+class _FuzzJob:
+    def __init__(self, settings: Settings, index: int, scratch: Path) -> None:
+        self.name = f"worker {index + 1}"
+        self.progress_file = scratch / f"{index}.pickle"
+        self._settings, self._index = settings, index
+
+    def open(self) -> None:
+        settings, index = self._settings, self._index
+        with ExitStack() as stack:
+            players = []
+            for target in filter(None, (settings.target, settings.against)):
+                link = stack.enter_context(target.open())
+                if settings.workers > 1 and not link.traits.disposable:
+                    raise UsageError(f"{target.text} is one device, which only one worker can have")
+                players.append(Player(link, settings.timeout, settings.unsafe, settings.plan.may_call))
+            player = Pair(*players) if settings.against else players[0]
+            self._fuzzer = Fuzzer(player, settings.plan, f"{settings.seed}/{index}")
+            self._fuzzer.inherit()
+            self._links = stack.pop_all()
+        self._quota = None if settings.cases is None else len(range(index, settings.cases, settings.workers))
+        self._found_at: dict[str, float] = {}
+        self._start: float | None = None
+
+    def _elapsed(self) -> float:
+        self._start = self._start or time.monotonic()
+        return time.monotonic() - self._start
+
+    def _is_done(self) -> bool:
+        seconds = self._settings.seconds
+        out_of_cases = self._quota is not None and self._fuzzer.cases >= self._quota
+        return out_of_cases or (seconds is not None and self._elapsed() >= seconds)
+
+    def run_epoch(self, epoch: int, alive: Callable[[], None]) -> EpochResult:
+        fuzzer, begun, before = self._fuzzer, self._elapsed(), self._fuzzer.cases
+
+        def may_go_on() -> bool:
+            alive()
+            return self._elapsed() < (self._settings.seconds or float("inf")) + _SHRINK_GRACE
+
+        if self._settings.workers > 1:
+            fuzzer.inherit()
+        try:
+            while not self._is_done() and self._elapsed() < begun + _EPOCH:
+                alive()
+                fuzzer.step(may_go_on)
+                for cause in fuzzer.discoveries.keys() - self._found_at.keys():
+                    self._found_at[cause] = self._elapsed()
+        finally:
+            self._publish()
+        return EpochResult(count=fuzzer.cases - before, elapsed_us=round((self._elapsed() - begun) * 1e6))
+
+    def _publish(self) -> None:
+        fuzzer, emulator = self._fuzzer, self._fuzzer.player.emulator
+        progress = Progress(
+            fuzzer.cases,
+            self._elapsed(),
+            len(fuzzer.corpus),
+            emulator.coverage() if emulator else None,
+            fuzzer.discoveries,
+            {cause: self._found_at.get(cause, self._elapsed()) for cause in fuzzer.discoveries},
+            fuzzer.warnings,
+            fuzzer.unrepeated,
+            self._is_done(),
+        )
+        write_atomically(self.progress_file, pickle.dumps(progress))
+
+    def close(self) -> None:
+        self._links.close()
+
+
+def _total(jobs: list[_FuzzJob], failed: set[int]) -> Progress:
+    total = Progress(done=True)
+    for index, job in enumerate(jobs):
+        if not job.progress_file.exists():
+            continue
+        part: Progress = pickle.loads(job.progress_file.read_bytes())
+        total.cases += part.cases
+        total.seconds, total.corpus = max(total.seconds, part.seconds), max(total.corpus, part.corpus)
+        total.coverage = part.coverage if total.coverage is None else total.coverage | part.coverage
+        total.discoveries = part.discoveries | total.discoveries
+        total.found_at = part.found_at | total.found_at
+        total.warnings += part.warnings
+        total.unrepeated += part.unrepeated
+        total.done &= part.done or index in failed
+    return total
+
+
+class Campaign:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.progress = Progress()
+        self.history: list[tuple[float, int, int]] = []  # seconds, cases and blocks, whenever coverage rose
+        self.failures: list[Failure] = []  # of workers
+
+    def epochs(self) -> Generator[Progress, None, None]:
+        """However it ends, Ctrl-C included, `progress` then has all that the workers found."""
+        settings = self.settings
+        settings.plan.findings.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix="testbench-") as scratch:  # only this user can write there
+            jobs = [_FuzzJob(settings, index, Path(scratch)) for index in range(settings.workers)]
+            pool = Pool(
+                jobs, patience=120 + 60 * settings.timeout
+            )  # a case can meet many timeouts and a reset
+            try:
+                with pool:
+                    while not self.progress.done:
+                        pool.run_epoch()
+                        self._gather(jobs, pool)
+                        yield self.progress
+            finally:
+                self._gather(jobs, pool)
+
+    def _gather(self, jobs: list[_FuzzJob], pool: Pool) -> None:
+        self.failures = pool.failures
+        progress = self.progress = _total(jobs, {failure.worker for failure in self.failures})
+        if progress.coverage and (not self.history or self.history[-1][2] < len(progress.coverage)):
+            self.history.append((progress.seconds, progress.cases, len(progress.coverage)))

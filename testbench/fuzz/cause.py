@@ -1,0 +1,59 @@
+"""Tells one bug from another."""
+
+import re
+
+from testbench.checks.failure import Failure, Symptom
+
+# Where many different bugs end up. The function that called one of these says more.
+_COMMON_END = re.compile(
+    r"abort|assert|exit|fault|halt|panic|trap|handler|throw|mem(cpy|move|set)|str(len|n?cmp)", re.I
+)
+_SETTING = {"DevAllocData", "DevAllocDataWithScope", "DevFreeData", "CopyFromRemote"}
+
+
+def site(failure: Failure) -> str:
+    """What went wrong, and where if that is known. It stays the same while a case is shrunk."""
+    stop, evidence = failure.evidence.stop, failure.evidence
+    if stop is None:
+        return "damaged reply" if evidence.dropped or evidence.partial else failure.symptom
+    if stop.kind == "exit":
+        return stop.summary
+    names = [place.function for place in stop.chain if place.function]
+    telling = next((name for name in names if not _COMMON_END.search(name)), None)
+    what = "spin" if stop.kind == "spin" else "crash"  # a smashed stack crashes in many ways
+    return f"{what} in {telling}" if telling else f"{what} with no known caller"
+
+
+def _is_located(failure: Failure) -> bool:
+    """A main loop that aborts at any error says nothing of which it was."""
+    stop = failure.evidence.stop
+    return site(failure) == "damaged reply" or bool(
+        stop and stop.chain and not site(failure).endswith(" in main")
+    )
+
+
+def cause(failure: Failure) -> str:
+    """For a shrunk case, a name that is the same for one bug: its site, or else what it took to show it."""
+    if _is_located(failure):
+        return site(failure)
+    topics = list(dict.fromkeys(step.topic for step in failure.steps))
+    telling = [topic for topic in topics if topic not in _SETTING and not topic.startswith("call of tvm.rpc")]
+    if failure.symptom is Symptom.DIFFERS:
+        telling = telling[-1:]
+    # A stale or overrun buffer shows as a wrong reply one time, and as silence the next.
+    what = (
+        "differs"
+        if failure.symptom is Symptom.DIFFERS
+        else site(failure)
+        if failure.evidence.stop
+        else "fault"
+    )
+    return f"{what} after {', '.join(telling or sorted(topics))}"
+
+
+def likeness(failure: Failure) -> tuple[str, ...]:
+    """Of a case that is not shrunk yet: failures that share this probably share their cause."""
+    if _is_located(failure):
+        return (site(failure),)
+    unusual = [step.topic for step in failure.steps if step.topic not in _SETTING]
+    return site(failure), *unusual[-1:], *(step.topic for step in failure.steps[-1:])

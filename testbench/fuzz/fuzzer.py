@@ -1,0 +1,177 @@
+"""One worker's search: choose a case, play it, and keep what is new or what failed."""
+
+import random
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from testbench.checks.failure import Failure
+from testbench.checks.model import STRICT
+from testbench.fuzz.case import Case
+from testbench.fuzz.cause import cause, likeness, site
+from testbench.fuzz.compare import Pair
+from testbench.fuzz.findings import Finding, load_finding
+from testbench.fuzz.generate import Generator
+from testbench.fuzz.mutate import Mutator
+from testbench.fuzz.player import Player, Verdict
+from testbench.fuzz.shrink import shrink
+
+_LARGE_SHARE = 0.3  # of all traffic may go to cases as large as the buffer
+_LARGE = 4096  # bytes of traffic from which a case counts as one of those
+_LOOKS = 3  # failures of one likeness that are shrunk, to see whether they have different causes
+_SHRINK_TRAFFIC = 1 << 20
+_SHRINK_TRIES = 400
+_HISTORY = 16  # cases that are tried together when a failure does not repeat by itself
+
+
+@dataclass(frozen=True)
+class Plan:
+    out: Path
+    guided: bool = True
+    strict: bool = False
+    may_call: Sequence[str] = ()
+
+    @property
+    def findings(self) -> Path:
+        return self.out / "findings"
+
+    @property
+    def corpus(self) -> Path:
+        return self.out / "corpus"
+
+
+@dataclass(frozen=True)
+class Discovery:
+    finding: Finding
+    failure: Failure
+    cases: int  # that had been run when it first showed
+
+
+class Fuzzer:
+    """No choice depends on a clock, so a seed repeats a run."""
+
+    def __init__(self, player: Player | Pair, plan: Plan, seed: str) -> None:
+        self.player = player
+        self.cases = 0
+        self.corpus: list[Case] = []
+        self.discoveries: dict[str, Discovery] = {}  # by cause
+        self.warnings: Counter[str] = Counter()  # breaches of the strict clause
+        self.unrepeated = 0
+        self._plan = plan
+        self._guided = plan.guided and player.emulator is not None
+        self._seed = seed
+        self._rng = random.Random(seed)
+        self._generator = Generator(self._rng, plan.may_call)
+        self._mutator = Mutator(self._rng, self._generator)
+        self._seen_files: set[str] = set()
+        self._inherited: deque[Case] = deque()
+        self._history: deque[Case] = deque(maxlen=_HISTORY)
+        self._looks: Counter[tuple[str, ...]] = Counter()
+        self._traffic = self._large_traffic = 0
+        self._new_coverage()  # that of the boot is nobody's
+
+    def inherit(self) -> None:
+        """Queue the corpus files of an earlier run, or of other workers."""
+        if self._guided:
+            for path in sorted(self._plan.corpus.glob("*.json")):
+                if path.name not in self._seen_files:
+                    self._seen_files.add(path.name)
+                    self._inherited.append(load_finding(path).case)
+
+    def _new_coverage(self) -> int:
+        return self.player.emulator.new_coverage() if self.player.emulator else 0
+
+    def _choose(self) -> Case:
+        rng, mutator = self._rng, self._mutator
+        if self._large_traffic + self.player.rig.capacity.promised < _LARGE_SHARE * self._traffic:
+            case = self._generator.large_case()
+            return mutator.mutated(case) if rng.random() < 0.15 else case
+        if self.corpus and rng.random() < 0.5:
+            # The newest are at the edge of what has been reached.
+            case = self.corpus[max(rng.randrange(len(self.corpus)), rng.randrange(len(self.corpus)))]
+            case = mutator.rearranged(case, self.corpus) if rng.random() < 0.6 else mutator.mutated(case)
+        else:
+            case = self._generator.case()
+        for _ in range(rng.choice([0, 0, 1, 1, 1, 2])):
+            case = mutator.mutated(case)
+        return case
+
+    def step(self, may_go_on: Callable[[], bool]) -> None:
+        """Run one case. `may_go_on` is asked between the tries of shrinking."""
+        inherited = bool(self._inherited)
+        case = self._inherited.popleft() if inherited else self._choose()
+        verdict = self.player.play(case)
+        self.cases += not inherited
+        self._traffic += verdict.traffic
+        large = verdict.traffic >= _LARGE or any(action.stretch is not None for action in case)
+        self._large_traffic += verdict.traffic * large
+        if self._new_coverage() and self._guided and not verdict.failure:
+            if not inherited:
+                self._seen_files.add(Finding(case).write(self._plan.corpus).name)
+            if not large:
+                self.corpus.append(case)
+        if verdict.failure:
+            self._examine(case[: verdict.played], verdict.failure, may_go_on)
+            self._history.clear()
+        elif not self.player.emulator:
+            self._history.append(case)
+
+    def _counts(self, failure: Failure | None) -> bool:
+        return failure is not None and (failure.clause != STRICT or self._plan.strict)
+
+    def _examine(self, case: Case, failure: Failure, may_go_on: Callable[[], bool]) -> None:
+        if not self._counts(failure):
+            self.warnings[failure.steps[-1].topic] += 1
+            return
+        like = likeness(failure)
+        self._looks[like] += 1
+        if self._looks[like] > _LOOKS or (like == (cause(failure),) and like[0] in self.discoveries):
+            self._mutator.avoid(case[-1])
+            return
+
+        # It is on disk before anything more is tried, since the next step may be the last.
+        first = self._finding(case, failure, confirmed=False)
+        draft = replace(first, cause=f"unshrunk {self._seed} {first.cause}").write(self._plan.findings)
+        best = Discovery(first, failure, self.cases)
+        tries = traffic = 0
+
+        def still_fails(candidate: Case) -> bool:
+            nonlocal best, tries, traffic
+            verdict: Verdict = self.player.play(candidate, afresh=True)
+            tries, traffic = tries + 1, traffic + verdict.traffic
+            again = verdict.failure
+            if again is None or not self._counts(again) or site(again) != site(failure):
+                return False
+            best = replace(best, finding=self._finding(candidate, again, confirmed=True), failure=again)
+            return True
+
+        try:
+            with_history = tuple(action for earlier in self._history for action in earlier) + case
+            if still_fails(case) or (with_history != case and still_fails(with_history)):
+                shrink(
+                    best.finding.case,
+                    still_fails,
+                    lambda: tries < _SHRINK_TRIES and traffic < _SHRINK_TRAFFIC and may_go_on(),
+                )
+                self._keep(best)
+            else:
+                self.unrepeated += 1
+        except BaseException:  # Ctrl-C, or a board that does not come back
+            self._keep(best)
+            raise
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def _finding(self, case: Case, failure: Failure, confirmed: bool) -> Finding:
+        plan, compared = self._plan, isinstance(self.player, Pair)
+        report = tuple(failure.lines(registers=False))
+        return Finding(
+            case, cause(failure), failure.clause, tuple(plan.may_call), compared, confirmed, report
+        )
+
+    def _keep(self, discovery: Discovery) -> None:
+        known = self.discoveries.get(discovery.finding.cause)
+        if known is None or discovery.failure.size < known.failure.size:
+            discovery.finding.write(self._plan.findings)
+            self.discoveries[discovery.finding.cause] = replace(discovery, cases=(known or discovery).cases)

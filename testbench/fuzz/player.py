@@ -1,0 +1,142 @@
+"""Holds a case with a device, and leaves the device ready for the next."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Any, Protocol, runtime_checkable
+
+from testbench.checks import blocks
+from testbench.checks.failure import Breach, Failure
+from testbench.checks.model import ABSENT, Forbidden, Unsafe, handle_of
+from testbench.checks.requests import lookup
+from testbench.checks.rig import Rig
+from testbench.errors import DeviceError, UsageError
+from testbench.fuzz import case as cases
+from testbench.fuzz.case import Action, Case, bind, stretched
+from testbench.links.base import Link
+from testbench.protocol import packets
+from testbench.protocol.classic import CLASSIC
+from testbench.protocol.fields import U64
+from testbench.protocol.frames import encode_frame
+from testbench.protocol.packets import Packet
+from testbench.protocol.session import Kind, Message
+
+
+@runtime_checkable
+class Emulated(Protocol):
+    """A link that can go back in time, and sees which code runs."""
+
+    def snapshot(self) -> Any: ...
+    def restore(self, snapshot: Any) -> None: ...
+    def new_coverage(self) -> int: ...
+    def coverage(self) -> Any: ...
+
+
+class DeviceLost(DeviceError):
+    """The device does not get through its first requests, so no case can run."""
+
+
+@dataclass
+class Verdict:
+    failure: Failure | None = None
+    played: int = 0  # actions that were reached
+    traffic: int = 0  # bytes both ways, which is what a case costs
+    withheld: list[Action] = field(default_factory=list)  # as unsafe for this target
+
+
+class Player:
+    def __init__(
+        self, link: Link, timeout: float, unsafe: bool = False, may_call: Collection[str] = ()
+    ) -> None:
+        if not link.traits.framed:
+            raise UsageError(f"cases are made of frames, and {link.traits.name} has none")
+        self.rig = Rig(link, timeout, unsafe, may_call)
+        self.emulator = link if isinstance(link, Emulated) else None
+        self.fresh = True  # nothing that an earlier case did can matter
+        self._bindings: dict[bytes, bytes] = {}
+        self._bring_up(self.rig.begin)
+        self._start = (self.emulator.snapshot(), self.rig.bookmark()) if self.emulator else None
+
+    def _bring_up(self, how: Callable[[], None]) -> None:
+        try:
+            how()
+        except Breach as breach:
+            failure = breach.failure
+            problem = (
+                f"{self.rig.link.traits.name} does not get through its first requests: {failure.happened}"
+            )
+            raise DeviceLost(problem, failure.evidence) from None
+
+    def prepare(self, afresh: bool = False) -> None:
+        rig = self.rig
+        if self.emulator and self._start:
+            self.emulator.restore(self._start[0])
+            rig.rewind(self._start[1])
+            self.fresh = True
+        elif not rig.sound or (afresh and not self.fresh):
+            rig.sound = False
+            self._bring_up(rig.recover)
+            self.fresh = True
+        else:
+            rig.model.trim()
+        rig.forget_history()
+        known = {
+            cases.SYSTEM_LIB: rig.handles.get(packets.SYSTEM_LIB),
+            cases.GET_FUNCTION: rig.handles.get(packets.MODULE_GET_FUNCTION),
+            cases.MAX_PACKET: rig.handles.get(packets.MAX_PACKET_SIZE),
+            cases.LIBRARY: rig.handles.get("library"),
+            cases.BUFFER: rig.capacity.promised,
+        }
+        self._bindings = {name.encode(): U64.pack(value) for name, value in known.items() if value}
+
+    def body(self, action: Action) -> bytes | None:
+        """The action's packet for this device; None if it needs a handle that the device did not give."""
+        try:
+            body = bind(action.packet or b"", self._bindings)
+        except KeyError:
+            return None
+        if action.stretch is None:
+            return body
+        inner = Message(self.rig.framed.session, Kind.NORMAL, CLASSIC.encode(lookup(ABSENT)))
+        size = self.rig.capacity.promised + action.stretch
+        return stretched(body, size, action.fill, encode_frame(inner.encode()))
+
+    def perform(self, action: Action) -> Packet | None:
+        """Raises `Forbidden` if nothing was sent."""
+        self.fresh = False
+        if action.packet is None:
+            self.rig.handshake()
+            return None
+        if (body := self.body(action)) is None:
+            raise Forbidden("it needs a handle that the device did not give")
+        reply = self.rig.send(body, *action.damages, split=action.split)
+        if action.binds and (handle := handle_of(reply)):
+            self._bindings[action.binds.encode()] = U64.pack(handle)
+        return reply
+
+    def conclude(self) -> None:
+        """What a case may have broken without showing it: memory, the heap, and the next request."""
+        rig = self.rig
+        exchanges = rig.transcript.exchanges
+        blocks.audit(rig)
+        if rig.model.memory.blocks:
+            blocks.release(rig)
+        elif not (exchanges and exchanges[-1].follow_up):
+            rig.ask(lookup(ABSENT))
+
+    def play(self, case: Case, afresh: bool = False) -> Verdict:
+        self.prepare(afresh)
+        verdict = Verdict()
+        try:
+            for action in case:
+                verdict.played += 1
+                try:
+                    self.perform(action)
+                except Unsafe:
+                    verdict.withheld.append(action)
+                except Forbidden:
+                    continue
+            self.conclude()
+        except Breach as breach:
+            verdict.failure = breach.failure
+        verdict.traffic = self.rig.transcript.traffic
+        return verdict

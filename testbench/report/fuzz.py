@@ -1,0 +1,73 @@
+"""The report of `testbench fuzz`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import TYPE_CHECKING, Self
+
+from testbench.fuzz.campaign import Campaign, Progress
+from testbench.fuzz.fuzzer import Discovery
+from testbench.text import count, printable
+
+if TYPE_CHECKING:
+    from testbench.emulator.coverage import Summary
+
+_ROWS = 15
+
+
+def progress_line(progress: Progress) -> str:
+    parts = [count(progress.cases, "case") + f" in {progress.seconds:.0f} s"]
+    parts.append(f"{progress.cases / (progress.seconds or 1):,.0f} a second")
+    if progress.coverage:
+        parts += [f"coverage {count(len(progress.coverage), 'block')}", f"corpus {progress.corpus:,}"]
+    return ", ".join([*parts, count(len(progress.discoveries), "finding")])
+
+
+@dataclass(frozen=True)
+class FuzzReport:
+    campaign: Campaign
+    coverage: "Summary | None"  # None unless the target is an emulated ELF with DWARF
+    replay_command: Callable[[Discovery], str]
+
+    @classmethod
+    def of(cls, campaign: Campaign, replay_command: Callable[[Discovery], str]) -> Self:
+        summary = None
+        if campaign.progress.coverage:
+            from testbench.emulator.coverage import summarize
+
+            summary = summarize(Path(campaign.settings.target.address), campaign.progress.coverage)
+        return cls(campaign, summary if summary and summary.functions else None, replay_command)
+
+    def title(self, discovery: Discovery) -> str:
+        finding = discovery.finding
+        doubt = "" if finding.confirmed else "; it could not be run a second time"
+        return f"{finding.cause} (clause {finding.clause}, after {count(discovery.cases, 'case')}{doubt})"
+
+    def details(self, discovery: Discovery) -> list[str]:
+        return [*discovery.failure.lines(), f"repeat    {printable(self.replay_command(discovery))}"]
+
+    def remarks(self) -> list[str]:
+        progress = self.campaign.progress
+        remarks = [
+            f"{topic} was not refused, {count(times, 'time')}; --strict makes that a finding"
+            for topic, times in sorted(progress.warnings.items())
+        ]
+        if progress.unrepeated:
+            remarks.append(f"{count(progress.unrepeated, 'failure')} did not repeat; is the line sound?")
+        return remarks
+
+    def coverage_table(self) -> list[str]:
+        """The functions with the most lines that never ran."""
+        functions = self.coverage.functions if self.coverage else ()
+        hit, lines = sum(row.lines_hit for row in functions), sum(row.lines for row in functions)
+        entered = sum(row.lines_hit > 0 for row in functions)
+        table = [
+            f"coverage: {hit:,} of {count(lines, 'line')}, {entered:,} of {count(len(functions), 'function')}"
+        ]
+        gaps = sorted(
+            (row for row in functions if row.lines_hit < row.lines), key=lambda r: r.lines_hit - r.lines
+        )
+        for row in gaps[:_ROWS]:
+            where = f"{row.name} ({PurePath(row.file).name}:{row.first_line})"
+            table.append(f"  {row.lines_hit:4} of {row.lines:<4} {printable(where)}")
+        return table + [f"  and {count(len(gaps) - _ROWS, 'more function')} with gaps"] * (len(gaps) > _ROWS)
