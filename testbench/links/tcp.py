@@ -2,12 +2,14 @@
 
 import socket
 import time
+from contextlib import suppress
 
 from testbench.errors import HandshakeError, LinkClosed, LinkError, UsageError
 from testbench.links.base import Link, LinkWrapper, Traits
 from testbench.protocol.bare import KEY_IN_USE, KEY_MISMATCH, MAGIC, Garbage, Greeting, Piece, Splitter
 
 HANDSHAKE_TIME = 10.0  # seconds
+_CLOSE_TIME = 1.0
 _READ_SIZE = 1 << 18
 
 
@@ -68,6 +70,15 @@ def dial(address: str, dialect: str | None = None) -> SocketLink:
     return SocketLink(connection, Traits(name, framed=False, dialect=dialect))
 
 
+def hang_up(connection: socket.socket, link: Link, patience: float) -> None:
+    """Let a server finish its reply. A stock one whose connection is reset under it never serves again."""
+    deadline = time.monotonic() + patience
+    with suppress(OSError, LinkClosed):
+        connection.shutdown(socket.SHUT_WR)
+        while (left := deadline - time.monotonic()) > 0:
+            link.read(left)
+
+
 class TvmLink(LinkWrapper):
     """Bare packets to and from a TVM RPC server, once it has accepted the key."""
 
@@ -79,6 +90,10 @@ class TvmLink(LinkWrapper):
         except BaseException:
             self.close()
             raise
+
+    def close(self) -> None:
+        hang_up(self._connection.socket, self._connection, _CLOSE_TIME)
+        self._connection.close()
 
     def _shake_hands(self, key: str) -> None:
         name = self.traits.name

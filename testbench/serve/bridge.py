@@ -70,7 +70,7 @@ def bridge(guest: Guest, link: Link, dialect: str | None, timeout: float, report
     try:
         while True:
             if length := guest.splitter.oversize:
-                raise part(f"a packet of {length:,} bytes is over this server's limit of {MAX_PACKET:,}")
+                raise part(f"a packet of {length:,} bytes is over the limit of {MAX_PACKET:,}")
             if allowed and time.monotonic() > deadline:
                 raise part(f"RPCSessionTimeoutError: the session's {allowed:g} s are over")
             for piece in pieces:

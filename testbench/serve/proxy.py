@@ -1,14 +1,21 @@
-"""Between TVM clients and a TVM server, passing every byte on as it comes."""
+"""Between TVM clients and a TVM server, changing nothing.
+
+A request goes on only once it is whole: a stock server that is left with half of one never serves again.
+"""
 
 from contextlib import suppress
+from tempfile import SpooledTemporaryFile
+from typing import IO
 
 from testbench.errors import DeviceTimeout, LinkClosed, LinkError
 from testbench.links.base import Link, Traits
-from testbench.links.tcp import SocketLink, dial, split_address
+from testbench.links.tcp import SocketLink, dial, hang_up, split_address
 from testbench.protocol.bare import MAGIC, Greeting
 from testbench.serve.guest import Guest, Left
 
-_SEND_TIME = 60.0
+MAX_PACKET = 1 << 32
+_IN_MEMORY = 1 << 20  # bytes of a request; a larger one waits in a temporary file
+_SERVER_TIME = 30.0  # seconds for the server to accept a client, take a request, or end a session
 
 
 class Upstream(Link):
@@ -44,7 +51,7 @@ class Upstream(Link):
 
 def proxy(guest: Guest, upstream: Upstream, watched: Link) -> None:
     """`watched` is `upstream` with its log and capture. A key in the target replaces the client's."""
-    greeting, data, _ = guest.greeting()
+    greeting, data, pieces = guest.greeting()
     if upstream.key is not None:
         _, space, options = greeting.key.partition(" ")
         greeting = Greeting(MAGIC, f"client:{upstream.key}{space}{options}")
@@ -53,14 +60,33 @@ def proxy(guest: Guest, upstream: Upstream, watched: Link) -> None:
     except LinkError as error:
         raise Left(str(error)) from None
     try:
-        with suppress(LinkClosed):  # how a server ends a session, or refuses a key
-            watched.send(greeting.encode() + data, _SEND_TIME)
-            guest.send(watched.read(_SEND_TIME))  # a busy server's delay is not the client's fault
+        # LinkClosed is how a server ends a session, or refuses a key.
+        with suppress(LinkClosed), SpooledTemporaryFile(_IN_MEMORY) as held:
+            watched.send(greeting.encode(), _SERVER_TIME)
+            guest.send(watched.read(_SERVER_TIME))  # a busy server's delay is not the client's fault
             while True:
-                data, _ = guest.receive(server)
-                watched.send(data, _SEND_TIME)
+                held.write(data)
+                if pieces:
+                    _forward(held, sum(piece.size for piece in pieces), watched)
+                if (length := guest.splitter.oversize or 0) > MAX_PACKET:
+                    raise Left(f"a packet of {length:,} bytes is over the limit of {MAX_PACKET:,}")
                 guest.send(watched.read(0))
+                data, pieces = guest.receive(server)
     except DeviceTimeout as error:
         raise Left(error.message) from None
+    except OSError as error:
+        raise Left(f"its packet could not be kept: {error.strerror}") from None
     finally:
+        hang_up(server, watched, _SERVER_TIME)
         watched.reset()
+
+
+def _forward(held: IO[bytes], size: int, server: Link) -> None:
+    """Send the first `size` bytes, and keep the rest."""
+    held.seek(0)
+    for start in range(0, size, _IN_MEMORY):
+        server.send(held.read(min(_IN_MEMORY, size - start)), _SERVER_TIME)
+    rest = held.read()
+    held.seek(0)
+    held.truncate()
+    held.write(rest)

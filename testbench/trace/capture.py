@@ -22,7 +22,9 @@ _PIECE = 1 << 18  # characters of a line that are held at once
 
 _DIRECTIONS = {direction.value: direction for direction in Direction}
 _HEX_FIELD = re.compile(r'"hex"\s*:\s*"')
-_TRANSFER = re.compile(r"(?:read \{[^{}]{1,20}\} +\d+ B ->|write \{[^{}]{1,20}\} +(<-)) \[ *(\d{1,9}) B\]:")
+_TRANSFER = re.compile(  # one that failed has its error, in brackets, in place of its bytes
+    r"(?:read \{[^{}]{1,20}\} +\d+ B ->|write \{[^{}]{1,20}\} +(<-)) \[ *(\d{1,9}) B\]:(?! *\[)"
+)
 _ROW = re.compile(r"\s*([0-9a-fA-F]{4,8})  (?=[0-9a-fA-F]{2})")
 _ROW_SIZE = 16
 
@@ -170,6 +172,8 @@ def _unfinished(lines: _Lines, piece: str) -> Iterator[Chunk]:
         if quote and _parse('{"hex": ""' + piece) is not None:
             return
     error = lines.error("this is not a line of JSON")
+    if piece.rstrip().endswith("}"):
+        raise error
     while rest := lines.next():
         if not rest.isspace():
             raise error
