@@ -65,9 +65,15 @@ class ProjectServer:
         finally:
             os.close(its_read)
             os.close(its_write)
-        self._pump = Pump(self.name, lambda: self._responses.read(65536) or None, self._transmit)
         self._ids = itertools.count(1)
         self._unread = bytearray()
+        self._hung_up = False
+        self._pump = Pump(self.name, self._receive, self._transmit)
+
+    def _receive(self) -> bytes | None:
+        data = self._responses.read(65536)
+        self._hung_up = not data
+        return data or None
 
     def _transmit(self, data: bytes) -> None:
         while data:
@@ -117,7 +123,11 @@ class ProjectServer:
         return LinkError("\n".join(stop.lines()))
 
     def diagnose(self) -> Stop | None:
-        if self._output.closed or (status := self._process.poll()) is None:
+        if self._output.closed:
+            return None
+        try:
+            status = self._process.wait(_GRACE if self._hung_up else 0)
+        except subprocess.TimeoutExpired:
             return None
         return Stop("exit", f"{self.name} exited with status {status}", output=output_tail(self._output))
 

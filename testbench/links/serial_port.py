@@ -38,8 +38,8 @@ class SerialLink(Link):
     def __init__(
         self,
         name: str,
-        *,
         baud: int | None = None,
+        *,
         flow: str = "none",
         dtr: bool | None = None,
         rts: bool | None = None,

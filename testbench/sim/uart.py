@@ -22,7 +22,7 @@ class Fifo:
     def __init__(self, size: int, latency: float) -> None:
         self.size = size
         self.lost = 0
-        self._latency = latency
+        self.latency = latency
         self.empty()
 
     def empty(self) -> None:
@@ -35,7 +35,7 @@ class Fifo:
         while at < len(data):
             now = start + at * byte_time
             if now >= self._emptied_at:
-                self._level, self._emptied_at = 0, now + self._latency
+                self._level, self._emptied_at = 0, now + self.latency
             due = max(1, math.ceil((self._emptied_at - now) / byte_time)) if byte_time else len(data)
             burst = data[at : at + due]
             kept.append(burst[: self.size - self._level])
@@ -120,6 +120,8 @@ class UartLink(SimulatorLink):
             self._output_from += size * byte_time
         data = bytes(self._output[:size])
         del self._output[:size]
+        if not data and self._fifo and timeout > self._fifo.latency:  # the wait that the host was spared
+            self._fifo.empty()
         return data
 
     def diagnose(self) -> Stop | None:
@@ -129,5 +131,5 @@ class UartLink(SimulatorLink):
         return Stop(
             "overrun",
             f"overrun: the UART's {size:,}-byte FIFO lost {count(lost, 'byte')}."
-            f" Pace the writes, with --write-size {size}",
+            f" Pace the writes, with --write-size {size} --write-gap {self._fifo.latency:g}",
         )

@@ -117,17 +117,22 @@ def parse_target(target: str | os.PathLike[str], **given: Any) -> Target:
         raise UsageError(f"{text!r} is not a target; try sim://, sim://?rx_buffer=512, a port or an ELF")
 
     options: dict[str, Any] = {}
-    foreign = []
+    foreign, for_project = [], {}
     for pair in filter(None, query.split("&")):
         key, _, value = pair.partition("=")
-        if kind is Kind.SERIAL and "://" in address and key.replace("-", "_") not in OPTIONS:
+        name = key.replace("-", "_")
+        if kind is Kind.SERIAL and "://" in address and name not in OPTIONS:
             foreign.append(pair)  # pyserial's own
+        elif kind is Kind.PROJECT and not _takes(kind, name):
+            for_project[key] = unquote(value)
         else:
-            options[key.replace("-", "_")] = unquote(value)
+            options[name] = unquote(value)
     if foreign:
         address += "?" + "&".join(foreign)
     options |= {key: value for key, value in given.items() if value is not None}
     options = {key: _option(kind, key, value) for key, value in options.items()}
+    if for_project:
+        options["project_options"] = for_project | options.get("project_options", {})
     for key, needed in _NEEDS.items():
         if key in options and needed not in options:
             raise UsageError(f"{key} has no effect without {needed}")
@@ -142,10 +147,14 @@ def _is_firmware(address: str) -> bool:
     return address.lower().endswith(suffixes) or os.path.isfile(address)  # noqa: PTH113 (it never raises)
 
 
+def _takes(kind: Kind, key: str) -> bool:
+    return key in OPTIONS and kind in OPTIONS[key].kinds
+
+
 def _option(kind: Kind, key: str, value: Any) -> Any:
-    if key not in OPTIONS or kind not in OPTIONS[key].kinds:
-        known = ", ".join(name for name, option in OPTIONS.items() if kind in option.kinds)
-        raise UsageError(f"{kind} has no option {key!r}; it takes {known or 'none'}")
+    if not _takes(kind, key):
+        known = ", ".join(name for name in OPTIONS if _takes(kind, name))
+        raise UsageError(f"{kind} has no option {key!r}; it takes {known}")
     try:
         return OPTIONS[key].parse(_as_text(value))
     except (ValueError, TypeError, RecursionError) as error:

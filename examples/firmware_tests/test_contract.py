@@ -1,0 +1,5 @@
+"""What every device owes to bad input: a test for each check of `testbench check`."""
+
+import testbench
+
+test_contract = testbench.contract_tests()

@@ -1,0 +1,137 @@
+"""The pytest plugin. Every suite loads this file, so all else is imported only once a test wants a device."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from testbench.client.device import Device
+    from testbench.pytest_plugin.bench import Bench
+    from testbench.pytest_plugin.visit import Visit
+    from testbench.trace.log import WireLog
+
+POOL = "pool"  # stands for this worker's board, so that every worker collects the same ids
+
+_VISIT: pytest.StashKey[Visit] = pytest.StashKey()
+_LISTS = {
+    "target": "a target for the `device` fixture; with several, each test runs on each (default: sim://)",
+    "board": "a board of a pool of like ones; each pytest-xdist worker owns one",
+}
+_VALUES = {
+    "timeout": ("SECONDS", "how long a reply may take, beside its time on the wire (default: 5)"),
+    "record": ("DIR", "keep each test's capture there, for the target replay:DIR"),
+    "failures": ("DIR", "where the captures of failed tests go (default: testbench-captures)"),
+}
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("testbench", "tests on a microcontroller")
+    for name, summary in _LISTS.items():
+        group.addoption(f"--testbench-{name}", action="append", metavar="TARGET", help=summary)
+        parser.addini(f"testbench_{name}", summary, "linelist")
+    for name, (metavar, summary) in _VALUES.items():
+        group.addoption(f"--testbench-{name}", metavar=metavar, help=summary)
+        parser.addini(f"testbench_{name}", summary)
+
+
+def targets_and_boards(config: pytest.Config) -> tuple[list[str], list[str]]:
+    """Either flag replaces both of the ini file's lists."""
+    targets, boards = (config.getoption(f"testbench_{name}") or [] for name in _LISTS)
+    if not targets and not boards:
+        targets, boards = (config.getini(f"testbench_{name}") for name in _LISTS)
+    return list(dict.fromkeys(targets)), boards
+
+
+def target_names(config: pytest.Config) -> list[str]:
+    targets, boards = targets_and_boards(config)
+    return [*targets, POOL] if boards else targets or ["sim://"]
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    for marker in (
+        "testbench_expect(*kinds): these protocol violations, or any if none is named, do not fail the test",
+        "testbench_generated: the test's requests differ from run to run, so a replay skips it",
+    ):
+        config.addinivalue_line("markers", marker)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session: pytest.Session) -> None:
+    if any(targets_and_boards(session.config)):
+        from testbench.pytest_plugin.pool import Pool
+
+        session.config.pluginmanager.register(Pool(session.config))
+
+
+@pytest.hookimpl(optionalhook=True, tryfirst=True)
+def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
+    return len(targets_and_boards(config)[1]) or None
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "testbench_bench" in metafunc.fixturenames and len(names := target_names(metafunc.config)) > 1:
+        from testbench.pytest_plugin.captures import target_id
+
+        metafunc.parametrize("testbench_bench", names, indirect=True, ids=target_id, scope="session")
+
+
+@pytest.fixture(scope="session")
+def testbench_bench(request: pytest.FixtureRequest) -> Iterator[Bench]:
+    """Holds the link to the current target open from test to test."""
+    from testbench.pytest_plugin.bench import Bench
+
+    benches = request.config.stash.setdefault(Bench.BY_NAME, {})
+    name = getattr(request, "param", target_names(request.config)[0])
+    if name not in benches:  # it outlives the fixture, which xdist's order of tests may set up many times
+        benches[name] = Bench(request.config, name)
+    yield benches[name]
+    benches[name].close()
+
+
+@pytest.fixture
+def testbench_visit(request: pytest.FixtureRequest, testbench_bench: Bench) -> Iterator[Visit]:
+    """One test's connection, which `device` and `wire_log` share."""
+    from testbench.pytest_plugin.visit import Visit
+
+    visit = request.node.stash[_VISIT] = Visit(request.node, testbench_bench)
+    visit.begin()
+    yield visit
+    visit.end()
+
+
+@pytest.fixture
+def device(testbench_visit: Visit) -> Device:
+    """A new connection to the target that --testbench-target names."""
+    return testbench_visit.device
+
+
+@pytest.fixture
+def wire_log(testbench_visit: Visit) -> WireLog:
+    """The decoded traffic of `device`: its `events`, `requests`, `replies`, `logs` and `violations`."""
+    return testbench_visit.log
+
+
+def pytest_fixture_setup(fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest) -> None:
+    if "device" in fixturedef.argnames and (visit := request.node.stash.get(_VISIT, None)):
+        visit.shared = True
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    __tracebackhide__ = True
+    yield
+    if visit := item.stash.get(_VISIT, None):
+        visit.judge()
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)  # outermost, to see the outcome as xfail has left it
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if visit := item.stash.get(_VISIT, None):
+        visit.note(report)
+        if report.when == "teardown":
+            del item.stash[_VISIT]
+    return report

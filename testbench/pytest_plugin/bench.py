@@ -1,0 +1,89 @@
+"""A target for a whole run: opened once, since opening a port can restart a board, and revived at need."""
+
+import time
+from contextlib import suppress
+from dataclasses import replace
+from typing import ClassVar
+
+import pytest
+
+from testbench.client.channel import DEFAULT_TIMEOUT
+from testbench.errors import Error, UsageError
+from testbench.links.base import Link, LinkWrapper
+from testbench.pytest_plugin import POOL
+from testbench.pytest_plugin.pool import own_board
+from testbench.targets.options import Kind, duration
+from testbench.targets.target import parse_target
+
+_LEFTOVERS = 0.5  # seconds spent on what a failed test left on the line
+
+
+class _Borrowed(LinkWrapper):
+    def close(self) -> None:
+        """The bench keeps it open for the next test."""
+
+
+class Bench:
+    BY_NAME: ClassVar[pytest.StashKey[dict[str, "Bench"]]] = pytest.StashKey()
+
+    def __init__(self, config: pytest.Config, name: str) -> None:
+        self.name = name
+        self.target = parse_target(own_board(config) if name == POOL else name)
+        self.is_replay = self.target.kind is Kind.REPLAY
+        timeout = config.getoption("testbench_timeout") or config.getini("testbench_timeout")
+        try:
+            self.timeout = duration(str(timeout or DEFAULT_TIMEOUT))
+        except ValueError as error:
+            pytest.exit(f"--testbench-timeout {timeout}: {error}", pytest.ExitCode.USAGE_ERROR)
+        self.suspect = False  # the last test may have left the device in any state
+        self.last_test = ""
+        self._link: Link | None = None
+        self._unopenable: Error | None = None
+        self._home = config.invocation_params.dir
+
+    def lend(self, capture: str) -> Link:
+        """A link for one test, whose `close` is that test's to call."""
+        if self.is_replay:
+            return self._replay(capture)
+        if self.suspect and self._link:
+            with suppress(Error):  # the handshake will tell
+                self._restore(self._link)
+        self.suspect = False
+        if self._unopenable:
+            raise self._unopenable
+        if not self._link:
+            try:
+                self._link = self.target.open()
+            except Error as error:
+                if not self.last_test:  # a flash command that fails is not run again for every test
+                    self._unopenable = error
+                raise
+        return _Borrowed(self._link)
+
+    def _replay(self, capture: str) -> Link:
+        path = self._home / self.target.address
+        if path.is_dir():
+            path /= capture
+            if not path.exists():
+                raise UsageError(f"this test has no capture at {path}; make one with --testbench-record")
+        return replace(self.target, address=str(path)).open()
+
+    def _restore(self, link: Link) -> None:
+        if link.traits.resettable:
+            link.reset()
+        else:
+            deadline = time.monotonic() + _LEFTOVERS
+            while link.read(0) and time.monotonic() < deadline:
+                pass
+
+    def revive(self) -> None:
+        """After a failed handshake: a new link, and a reset if there is a way to."""
+        self.close()
+        self._link = self.target.open()
+        if self._link.traits.resettable:
+            self._link.reset()
+
+    def close(self) -> None:
+        if self._link:
+            self._link.close()
+            self._link = None

@@ -1,0 +1,80 @@
+"""Gives each pytest-xdist worker a board of its own, and refuses a run in which two would share a port."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pytest
+
+from testbench.errors import Error
+from testbench.links.ports import device_of
+from testbench.pytest_plugin import targets_and_boards
+from testbench.targets.options import Kind
+from testbench.targets.target import Target, parse_target
+
+_KEY = "testbench_board"
+_EXCLUSIVE = (Kind.SERIAL, Kind.PROJECT, Kind.TVM)  # every other kind makes a device of its own per link
+_THIS_MACHINE = ("", "localhost", "127.0.0.1")
+
+
+def own_board(config: pytest.Config) -> str:
+    """This worker's board, or the first if there are no workers."""
+    board: str = getattr(config, "workerinput", {}).get(_KEY) or targets_and_boards(config)[1][0]
+    return board
+
+
+def _port(target: Target, worker: Any) -> tuple[str, str]:
+    """Equal for two workers' boards if they are one. A path means another port on another machine."""
+    if "://" in target.address and not target.address.startswith("hwgrep://"):
+        return "", target.address.partition("?")[0]
+    machine = (worker.ssh or worker.vagrant_ssh or (worker.socket or "").rpartition(":")[0]).strip()
+    if machine in _THIS_MACHINE:
+        return "", device_of(target.address) or target.address
+    return machine, target.address
+
+
+class Pool:
+    """The Nth worker gets the Nth board, so boards are listed in the order of the `--tx` options."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        targets, boards = targets_and_boards(config)
+        try:
+            self._targets = [parse_target(text) for text in targets]
+            self._free = [parse_target(text) for text in boards]
+        except Error as error:
+            raise pytest.UsageError(f"testbench: {error}") from None
+        self._owned: dict[object, Target] = {}
+        pool = [f"a pool of {', '.join(boards)}"] if boards else []
+        self._header = f"testbench: {', '.join(targets + pool)}"
+
+    def pytest_report_header(self) -> str:
+        return self._header
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_setupnodes(self, specs: Sequence[Any]) -> None:
+        for target in self._targets:
+            if len(specs) > 1 and target.kind in _EXCLUSIVE:
+                raise pytest.UsageError(
+                    f"testbench: {len(specs)} workers would share {target.text};"
+                    " give each a board of its own with --testbench-board"
+                )
+        if 0 < len(self._free) < len(specs):
+            raise pytest.UsageError(
+                f"testbench: there are {len(specs)} workers, and the pool has boards for {len(self._free)};"
+                " -n auto starts one for each"
+            )
+        taken = set()
+        for board, worker in zip(self._free, specs, strict=False):
+            if board.kind in _EXCLUSIVE and _port(board, worker) in taken:
+                raise pytest.UsageError(f"testbench: {board.text} is in the pool twice")
+            taken.add(_port(board, worker))
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        if self._free:
+            self._owned[node] = self._free.pop(0)
+            node.workerinput[_KEY] = self._owned[node].text
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any, error: object) -> None:
+        if error and node in self._owned:  # the worker that replaces it starts next, on the same machine
+            self._free.insert(0, self._owned.pop(node))

@@ -1,0 +1,171 @@
+"""One test's time with a device: its connection, its log, its capture, and the verdict on its traffic."""
+
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from testbench.client.device import Device
+from testbench.errors import DeviceError, Error
+from testbench.files import write_atomically
+from testbench.pytest_plugin.bench import Bench
+from testbench.pytest_plugin.captures import capture_folder, capture_name
+from testbench.text import count, printable
+from testbench.trace.channel import LoggingLink, RecordingLink
+from testbench.trace.events import ViolationKind
+from testbench.trace.log import WireLog
+
+_LINES_SHOWN = 40
+_VIOLATIONS_SHOWN = 10
+
+
+def _expected_kinds(item: pytest.Item) -> set[str]:
+    kinds = {kind for mark in item.iter_markers("testbench_expect") for kind in mark.args or ViolationKind}
+    for kind in kinds - set(ViolationKind):
+        pytest.fail(f"{kind!r} is not a kind of violation: {', '.join(ViolationKind)}", pytrace=False)
+    return kinds
+
+
+def _is_property(test: Any) -> bool:
+    return "hypothesis" in sys.modules and bool(sys.modules["hypothesis"].is_hypothesis_test(test))
+
+
+def _adapt_property(test: Any) -> None:
+    """All of a test's examples share its connection on purpose, and a slow line is no fault of theirs."""
+    from hypothesis import HealthCheck, settings
+
+    # The attribute that Hypothesis's own plugin reads: `@settings` cannot be applied after `@given` has run.
+    own = getattr(test, "_hypothesis_internal_use_settings", None)
+    if own is not None:
+        shared = {HealthCheck.function_scoped_fixture, HealthCheck.too_slow}
+        test._hypothesis_internal_use_settings = settings(
+            own,
+            suppress_health_check=list(shared.union(own.suppress_health_check)),
+            deadline=None if own.deadline == settings().deadline else own.deadline,
+        )
+
+
+class Visit:
+    device: Device
+
+    def __init__(self, item: pytest.Item, bench: Bench) -> None:
+        self.log = WireLog()
+        self.shared = False  # another fixture has the device, and may use it in its teardown
+        self._item, self._bench = item, bench
+        self._expected = _expected_kinds(item)
+        self._judged = 0  # violations
+        self._failed = False
+        self._name = capture_name(item, bench.name)
+        self._scratch = tempfile.TemporaryDirectory(prefix="testbench-")
+        self._capture = Path(self._scratch.name, "capture.jsonl")
+
+    def begin(self) -> None:
+        test, bench = getattr(self._item, "function", None), self._bench
+        if _is_property(test):
+            _adapt_property(test)
+        self._generated = _is_property(test) or self._item.get_closest_marker("testbench_generated")
+        if bench.is_replay and self._generated:
+            pytest.skip("its requests are generated anew on each run, so a recording cannot answer them")
+        try:
+            self._connect_or_revive()
+        except Error as error:
+            problem = str(error)
+            if bench.last_test and isinstance(error, DeviceError) and not bench.is_replay:
+                problem += (
+                    f"\nIt last answered in {bench.last_test}."
+                    " With ?reset=dtr or ?reset_command=... on the target, it is reset after such a test."
+                )
+            raise pytest.fail.Exception(problem, pytrace=False) from None
+        bench.last_test = self._item.nodeid
+        self._judged = len(self.log.violations)  # whatever came before the session is not this test's
+
+    def _connect_or_revive(self) -> None:
+        try:
+            self._connect()
+        except DeviceError:
+            if self._bench.is_replay:
+                raise
+            self._bench.revive()
+            self._connect()
+
+    def _connect(self) -> None:
+        self.log.events.clear()
+        self._link = LoggingLink(RecordingLink(self._bench.lend(self._name), self._capture), self.log)
+        try:
+            self.device = Device(self._link, self._bench.timeout)
+        except BaseException:
+            self._link.close()
+            raise
+
+    def judge(self) -> None:
+        """After a body that passed. Leaks are found here if they can be, so that the test itself fails."""
+        __tracebackhide__ = True
+        if not self.shared:
+            with suppress(Error):
+                self.device.release_all()
+            self._link.finish()
+        self._refuse_violations()
+
+    def end(self) -> None:
+        __tracebackhide__ = True
+        self.device.close()
+        self._bench.suspect |= bool(self.log.violations)
+        if not self._failed:
+            self._refuse_violations()
+
+    def _refuse_violations(self) -> None:
+        __tracebackhide__ = True
+        found = [each for each in self.log.violations[self._judged :] if each.kind not in self._expected]
+        self._judged = len(self.log.violations)
+        if found:
+            kinds = ", ".join(f'"{kind}"' for kind in sorted({each.kind for each in found}))
+            lines = [
+                f"the traffic has {count(len(found), 'protocol violation')}:",
+                *(f"  {each}" for each in found[:_VIOLATIONS_SHOWN]),
+                f"If that is meant, mark the test: @pytest.mark.testbench_expect({kinds})",
+            ]
+            pytest.fail("\n".join(lines), pytrace=False)
+
+    def note(self, report: pytest.TestReport) -> None:
+        """Told of the test's setup, call and teardown in turn."""
+        if report.failed:
+            self._bench.suspect = self._failed = True
+            self._explain(report)
+        elif report.skipped and report.when != "teardown":  # cut short, by a skip or an expected failure
+            self._bench.suspect |= hasattr(report, "wasxfail")
+            self._expected = set(ViolationKind)
+        if report.when == "teardown":
+            with self._scratch:
+                if kept := self._kept_at():
+                    try:
+                        write_atomically(kept, self._capture.read_bytes())
+                    except (Error, OSError) as error:
+                        report.outcome, report.longrepr = "failed", f"the capture was not kept: {error}"
+
+    def _kept_at(self) -> Path | None:
+        """A failure never replaces a good recording."""
+        config, target = self._item.config, self._bench.name
+        if self._bench.is_replay or not self._capture.exists():
+            return None
+        if self._failed:
+            folder = capture_folder(config, "testbench_failures", target, "testbench-captures")
+        else:
+            folder = None if self._generated else capture_folder(config, "testbench_record", target)
+        return folder / self._name if folder else None
+
+    def _explain(self, report: pytest.TestReport) -> None:
+        traffic = self.log.text(last=_LINES_SHOWN)
+        if kept := self._kept_at():
+            traffic += f"\nall of it: testbench decode {kept}"
+        sections = {
+            f"traffic with {self._bench.target.text}": traffic.strip("\n"),
+            "device log": "\n".join(printable(line.rstrip()) for line in self.log.logs[-_LINES_SHOWN:]),
+        }
+        for title, text in sections.items():
+            if text and (add := getattr(report.longrepr, "addsection", None)):
+                add(title, text)  # as a part of the failure, it reaches JUnit reports too
+            elif text:
+                report.sections.append((title, text))
