@@ -11,9 +11,12 @@ if TYPE_CHECKING:
     from typing import Any
 
 _EXPORTS = {
+    "client.aot": ["AotModel"],
     "client.connect": ["connect", "open_link"],
     "client.device": ["Device"],
     "client.remote": ["Function", "Module", "Tensor"],
+    "dump.diff": ["diff_dumps"],
+    "dump.recorder": ["Dumper"],
     "errors": [
         "DeviceError",
         "DeviceReset",
@@ -30,7 +33,12 @@ _EXPORTS = {
         "UsageError",
     ],
     "links.base": ["Link", "Traits"],
+    "links.faults": ["FaultyLink"],
+    "pytest_plugin.collect": ["contract_tests", "finding_tests"],
     "sim.mcu": ["Simulator"],
+    "vm.container": ["load_executable", "save_executable"],
+    "vm.machine": ["VMError", "run_model"],
+    "vm.values": ["ADT"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_HOMES)
