@@ -2,12 +2,12 @@
 
 import heapq
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from testbench.errors import UsageError
 from testbench.vm.instructions import Op, Operands
 
-MAX_STATE = 1 << 30  # basic blocks times registers, which is the number of bits that an analysis keeps
+MAX_STATE = 1 << 30  # basic blocks times the registers that cross them: the bits that an analysis keeps
 
 
 def successors(pc: int, operands: Operands) -> list[int]:
@@ -21,33 +21,53 @@ def successors(pc: int, operands: Operands) -> list[int]:
     return [pc + 1]
 
 
+def _changes(operands: Operands) -> dict[int, bool]:
+    """Whether each register that it changes holds a value afterwards."""
+    if operands.dst is not None:
+        return {operands.dst: True}
+    return {} if operands.dead is None else {operands.dead: False}
+
+
+class _Block:
+    """Instructions that always run one after the other, and their effect as a whole."""
+
+    def __init__(self, code: Sequence[Operands], pcs: range) -> None:
+        self.pcs = pcs
+        self.next = successors(pcs[-1], code[pcs[-1]])
+        self.inputs: set[int] = set()  # registers that it reads as it found them
+        self.changes: dict[int, bool] = {}
+        for pc in pcs:
+            self.inputs.update(read for read in code[pc].reads if read not in self.changes)
+            self.changes |= _changes(code[pc])
+
+
 class Flow:
-    """The basic blocks of code whose jumps all land inside it. A set of registers is a bit mask."""
+    """For code whose jumps all land inside it. Between blocks, a set of registers is a bit mask."""
 
     def __init__(self, code: Sequence[Operands]) -> None:
         self._code = code
-        read = {register for operands in code for register in operands.reads}
-        self._bits = {register: bit for bit, register in enumerate(read)}
         starts = {0, len(code)}
         for pc, operands in enumerate(code):
             if (targets := successors(pc, operands)) != [pc + 1]:
                 starts.update(targets, [pc + 1])
-        ordered = sorted(starts)
-        self._blocks = {start: range(start, end) for start, end in itertools.pairwise(ordered)}
-        if len(self._blocks) * len(read) > MAX_STATE:
+        self._blocks = {
+            start: _Block(code, range(start, end)) for start, end in itertools.pairwise(sorted(starts))
+        }
+        crossing = {register for block in self._blocks.values() for register in block.inputs}
+        if len(self._blocks) * len(crossing) > MAX_STATE:
             raise UsageError(
-                f"a function of {len(self._blocks):,} blocks and {len(read):,} registers is too large"
+                f"a function has {len(crossing):,} registers across {len(self._blocks):,} blocks: too many"
             )
-        self._next = {start: successors(pcs[-1], code[pcs[-1]]) for start, pcs in self._blocks.items()}
+        self._bits = {register: bit for bit, register in enumerate(crossing)}
 
-    def _mask(self, *registers: int | None) -> int:
-        return sum(1 << self._bits[register] for register in set(registers) if register in self._bits)
+    def _mask(self, registers: Iterable[int]) -> int:
+        return sum(1 << self._bits[register] for register in registers if register in self._bits)
 
     def _solve(
         self,
         states: dict[int, int],
         edges: Mapping[int, list[int]],
-        step: Callable[[int, int], int],
+        through: Callable[[_Block, int], int],
         order: int,
     ) -> dict[int, int]:
         """Spread the states along the edges until none grows. `order` is 1 forwards and -1 backwards."""
@@ -56,9 +76,7 @@ class Flow:
         while pending:
             start = order * heapq.heappop(pending)
             waiting.remove(start)
-            state = states[start]
-            for pc in self._blocks[start][::order]:
-                state = step(pc, state)
+            state = through(self._blocks[start], states[start])
             for neighbour in edges[start]:
                 if (merged := states.get(neighbour, 0) | state) != states.get(neighbour):
                     states[neighbour] = merged
@@ -70,29 +88,35 @@ class Flow:
     def empty_reads(self, params: int) -> Iterator[tuple[int, int]]:
         """Each reachable instruction, and register, for which some path reads it while it is empty."""
 
-        def step(pc: int, empty: int) -> int:
-            return empty & ~self._mask(self._code[pc].dst) | self._mask(self._code[pc].dead)
+        def through(block: _Block, empty: int) -> int:
+            killed = (register for register, filled in block.changes.items() if not filled)
+            return empty & ~self._mask(block.changes) | self._mask(killed)
 
-        entry = {0: ~self._mask(*range(params))}
-        for start, empty in sorted(self._solve(entry, self._next, step, 1).items()):
-            for pc in self._blocks[start]:
-                yield from ((pc, read) for read in set(self._code[pc].reads) if empty & self._mask(read))
-                empty = step(pc, empty)
+        edges = {start: block.next for start, block in self._blocks.items()}
+        for start, empty in sorted(self._solve({0: ~self._mask(range(params))}, edges, through, 1).items()):
+            block = self._blocks[start]
+            filled = {register: not empty & self._mask([register]) for register in block.inputs}
+            for pc in block.pcs:
+                yield from ((pc, read) for read in set(self._code[pc].reads) if not filled[read])
+                filled |= _changes(self._code[pc])
 
     def last_uses(self) -> list[list[int]]:
-        """For each instruction, the registers that it reads or writes and that no path will read again."""
+        """For each instruction, the registers that it reads or changes and that no path will read again."""
 
-        def step(pc: int, needed: int) -> int:
-            return needed & ~self._mask(self._code[pc].dst) | self._mask(*self._code[pc].reads)
+        def through(block: _Block, needed: int) -> int:
+            return needed & ~self._mask(block.changes) | self._mask(block.inputs)
 
-        previous: dict[int, list[int]] = {start: [] for start in self._blocks}
-        for start, targets in self._next.items():
-            for target in targets:
-                previous[target].append(start)
+        edges: dict[int, list[int]] = {start: [] for start in self._blocks}
+        for start, block in self._blocks.items():
+            for target in block.next:
+                edges[target].append(start)
         dying: list[list[int]] = [[] for _ in self._code]
-        for start, needed in self._solve(dict.fromkeys(self._blocks, 0), previous, step, -1).items():
-            for pc in reversed(self._blocks[start]):
-                touched = {*self._code[pc].reads, self._code[pc].dst}
-                dying[pc] = [each for each in touched if each is not None and not needed & self._mask(each)]
-                needed = step(pc, needed)
+        for start, after in self._solve(dict.fromkeys(self._blocks, 0), edges, through, -1).items():
+            block = self._blocks[start]
+            needed = {each for each in (*block.inputs, *block.changes) if after & self._mask([each])}
+            for pc in reversed(block.pcs):
+                reads, changed = self._code[pc].reads, _changes(self._code[pc])
+                dying[pc] = list({*reads, *changed} - needed)
+                needed.difference_update(changed)
+                needed.update(reads)
         return dying
