@@ -5,9 +5,10 @@ from collections.abc import Callable
 from testbench.checks import blocks
 from testbench.checks.check import Checks, Risk
 from testbench.checks.failure import Breach, Skip
+from testbench.checks.limits import LARGEST_BUFFER
 from testbench.checks.model import ABSENT
 from testbench.checks.requests import free, lookup, pattern, upload
-from testbench.checks.rig import LARGEST_BUFFER, Rig
+from testbench.checks.rig import Rig
 from testbench.protocol.classic import CLASSIC
 from testbench.protocol.damage import Damage, Harm
 from testbench.protocol.frames import START, encode_frame, escape

@@ -53,6 +53,14 @@ def unknown_message(rig: Rig) -> None:
 
 
 @CHECKS.add(Risk.DAMAGE)
+def stray_session_message(rig: Rig) -> None:
+    """After a StartReply, a Terminate or a StartInit with the wrong body, a handshake works."""
+    for kind in Kind.START_REPLY, Kind.TERMINATE, Kind.START_INIT:
+        rig.ask(lookup(ABSENT), Damage(Harm.TYPE, value=kind))
+        rig.ask(lookup(ABSENT))
+
+
+@CHECKS.add(Risk.DAMAGE)
 def short_message(rig: Rig) -> None:
     """A payload too short for a session header is ignored, even an empty one."""
     _probe(rig, *(Damage(Harm.HEADER, size) for size in (2, 1, 0)))

@@ -3,14 +3,14 @@
 from testbench.checks import blocks
 from testbench.checks.check import Checks, Risk
 from testbench.checks.model import ABSENT
-from testbench.checks.requests import allocation, download, lookup, upload, with_length
+from testbench.checks.requests import allocation, copy_among, download, lookup, upload, with_length
 from testbench.checks.rig import Rig
 from testbench.protocol import packets
 from testbench.protocol.classic import CLASSIC
 from testbench.protocol.codec import HEAD
 from testbench.protocol.fields import I32, U64
 from testbench.protocol.packets import LENGTH_SIZE, Call, Code, Packet, Syscall
-from testbench.protocol.values import CPU, FLOAT32, NULL, Handle, TensorRef
+from testbench.protocol.values import CPU, FLOAT32, NULL, Handle, ObjectRef, TensorRef
 
 CHECKS = Checks(clause=4)
 
@@ -75,22 +75,22 @@ def wrong_argument_type(rig: Rig) -> None:
     address = blocks.filled(rig, 16)
     for call in (
         Syscall(Code.GetGlobalFunc, (7,)),
-        Syscall(Code.GetGlobalFunc),
         Syscall(Code.DevAllocData, (CPU, "16", 8, FLOAT32)),
         Syscall(Code.DevAllocData, (CPU, 16)),
         Syscall(Code.DevFreeData, (CPU, address % 2**63)),
         Syscall(Code.DevFreeData, (Handle(address),)),
         Syscall(Code.DevAllocDataWithScope, (NULL, None)),
         Syscall(Code.CopyAmongRemote, (TensorRef(address, (16,)), None, NULL)),
+        *(Syscall(code) for code in packets.SIGNATURES),
     ):
         rig.ask(call)
 
 
 @CHECKS.add(Risk.MALFORMED)
 def string_past_packet(rig: Rig) -> None:
-    """A string whose length runs past the packet is refused. All 64 bits of it count."""
+    """A string whose length runs past the packet is refused."""
     size = len(ABSENT)
-    for length in size + 1, 4096, 2**31, 2**32 - 1, 2**32 + size, 2**64 - 1:
+    for length in size + 1, 4096, 2**31, 2**32 - 1, 2**64 - 1:
         rig.send(_patched(lookup(ABSENT), -size - 8, U64.pack(length)))
 
 
@@ -99,7 +99,7 @@ def copy_past_packet(rig: Rig) -> None:
     """An upload that claims more bytes than it brings is refused, and none of it lands."""
     rig.require_frames()
     address = blocks.filled(rig, 32)
-    for count in 9, 32, 2**32 + 8:
+    for count in 9, 32:
         rig.send(_patched(upload(address, b"not this"), -16, U64.pack(count)))
 
 
@@ -126,3 +126,33 @@ def many_arguments(rig: Rig) -> None:
     for ndim in 7, 9, 17, 64:
         if 8 * ndim <= room:
             rig.ask(packets.CopyFrom(TensorRef(address, (1,) * ndim), 1))
+
+
+@CHECKS.add(Risk.MALFORMED)
+def length_64_bits(rig: Rig) -> None:
+    """All 64 bits of a string's length count, and of an upload's."""
+    rig.send(_patched(lookup(ABSENT), -len(ABSENT) - 8, U64.pack(2**32 + len(ABSENT))))
+    rig.send(_patched(upload(blocks.filled(rig, 32), b"not this"), -16, U64.pack(2**32 + 8)))
+
+
+@CHECKS.add(Risk.MALFORMED)
+def negative_dimensions(rig: Rig) -> None:
+    """A tensor argument with a negative number of dimensions is refused."""
+    rig.require_frames()
+    tensor = TensorRef(blocks.filled(rig, 16), (16,))
+    first_ndim = _COUNT_AT + 4 + 3 * 4 + 16
+    for ndim in -(2**31), -1:
+        rig.send(_patched(copy_among(tensor, tensor), first_ndim, I32.pack(ndim)))
+
+
+@CHECKS.add(Risk.MALFORMED)
+def unknown_object_type(rig: Rig) -> None:
+    """An object with an unknown type index is refused."""
+    rig.send(_patched(Call(rig.handles[packets.SYSTEM_LIB], (ObjectRef(0),)), -12, I32.pack(77)))
+
+
+@CHECKS.add(Risk.MALFORMED)
+def init_server_arguments(rig: Rig) -> None:
+    """InitServer with another version, or with arguments, is served or refused, and does no harm."""
+    for request in packets.InitServer("0.0.1"), packets.InitServer(args=("rpc.LocalSession",)):
+        rig.send(CLASSIC.encode(request))

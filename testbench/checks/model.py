@@ -103,6 +103,8 @@ def refusal_or_silence(topic: str, clause: int) -> Owed:
 
 
 def _topic(code: int | None) -> str:
+    if code in (Code.DevAllocData, Code.DevAllocDataWithScope):
+        return "allocation"
     return Code(code).name if code and 0 < code <= max(Code) else "unknown code"
 
 
@@ -286,7 +288,7 @@ class Model:
         if isinstance(tensor, TensorRef) and min(tensor.shape, default=0) < 0 <= size:
             size = 0  # two negative extents: whatever is given can only be freed
         if not 0 <= size < _IMPOSSIBLE_SIZE:
-            return Owed("impossible allocation", 5, "an Exception", _is_raised)
+            return Owed("allocation", 5, "an Exception", _is_raised)
         alone = self._heap_is_ours and not self.memory.blocks
 
         def settle(reply: Any) -> str | None:

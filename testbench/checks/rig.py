@@ -11,7 +11,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NoReturn, cast
 
+from testbench.checks import triage
 from testbench.checks.failure import Breach, Failure, Skip, Symptom
+from testbench.checks.limits import SMALLEST_BUFFER, Capacity
 from testbench.checks.model import (
     ABSENT,
     Forbidden,
@@ -26,12 +28,12 @@ from testbench.checks.requests import free, lookup
 from testbench.checks.transcript import Exchange, Transcript
 from testbench.client.channel import open_channel
 from testbench.client.framed import FramedChannel
-from testbench.errors import DeviceError, DeviceTimeout, Evidence, LinkClosed, ProtocolError
+from testbench.errors import DeviceError, Evidence
 from testbench.links.base import Link
 from testbench.protocol import packets, session
 from testbench.protocol.classic import CLASSIC
 from testbench.protocol.codec import packet_code
-from testbench.protocol.damage import Damage, encode_damaged
+from testbench.protocol.damage import Damage, Harm, encode_damaged
 from testbench.protocol.describe import describe_message
 from testbench.protocol.fields import MalformedPacket
 from testbench.protocol.frames import GUARD, Deframer, Drop, Dropped, Frame, FrameEvent, encode_frame
@@ -39,46 +41,13 @@ from testbench.protocol.packets import BUFFER_OVERHEAD, Call, Code, Packet, Requ
 from testbench.protocol.session import HEADER_SIZE, Kind, Message
 
 DEFAULT_TIMEOUT = 2.0
-LARGEST_BUFFER = 1 << 24  # that is probed; a device that advertises more is held to this much
 
-_SMALLEST_BUFFER = 128  # that a conversation fits in
 _BOOT_TIME = 5.0  # the least that a handshake may take, since opening a port can restart a board
 _SLOWEST_BYTE = 1 / 8000  # seconds allowed for each byte on a link that cannot say, such as QEMU's
 _RECEIVER_SLACK = 256  # a frame that is cut can take in the follow-up's bytes
 
 _START = Owed("handshake", 1, "a StartReply", lambda reply: False)
 _SESSION_CHANGE = silence("session message", 1)
-
-
-@dataclass
-class Capacity:
-    """What is known of the receive buffer, in payload bytes."""
-
-    advertised: int | None = None
-    served: int = 0  # the largest payload that was
-    dropped: int | None = None  # the smallest that was not
-
-    @property
-    def promised(self) -> int:
-        """Every payload up to this is owed its reply."""
-        size = max(min(self.advertised or _SMALLEST_BUFFER, LARGEST_BUFFER), self.served)
-        return size if self.dropped is None else min(size, self.dropped - 1)
-
-    @property
-    def exact(self) -> int | None:
-        return self.served if self.dropped == self.served + 1 else None
-
-    def __str__(self) -> str:
-        if self.advertised is None:
-            return "not advertised"
-        if self.exact == self.advertised:
-            return f"{self.exact:,} bytes, as advertised"
-        if self.exact:
-            return f"{self.exact:,} bytes, though {self.advertised:,} are advertised"
-        bounds = [f"at least {self.served:,}"] * bool(self.served)
-        bounds += [f"less than {self.dropped:,}"] if self.dropped else []
-        measured = f"{' and '.join(bounds)} bytes" if bounds else "not measured"
-        return f"{measured}; {self.advertised:,} are advertised"
 
 
 @dataclass(frozen=True)
@@ -136,9 +105,9 @@ class Rig:
         if packets.MAX_PACKET_SIZE in self.handles:
             reply = self.ask(Call(self.handles[packets.MAX_PACKET_SIZE]))
             limit = reply.value if isinstance(reply, Result) else None
-            if type(limit) is not int or limit + BUFFER_OVERHEAD < _SMALLEST_BUFFER:
+            if type(limit) is not int or limit + BUFFER_OVERHEAD < SMALLEST_BUFFER:
                 self.fail(
-                    f"a largest packet of {_SMALLEST_BUFFER - BUFFER_OVERHEAD} bytes or more", str(limit)
+                    f"a largest packet of {SMALLEST_BUFFER - BUFFER_OVERHEAD} bytes or more", str(limit)
                 )
             self.model.max_packet, self.capacity.advertised = limit, limit + BUFFER_OVERHEAD
         self.model.pin_handles()
@@ -187,7 +156,7 @@ class Rig:
         try:
             self.channel.start(timeout)
         except DeviceError as error:
-            self._breach_by_error(error, _START)
+            self._breach(_START.text, triage.of_error(error))
 
     def handshake(self, nonce: int | None = None, after: bytes = b"") -> None:
         """Start a new session with one StartInit, which is owed its reply even `after` those bytes."""
@@ -225,7 +194,7 @@ class Rig:
         events = receiver.feed(exchange.probe)
         debts = [owed for event in events if (owed := self._owed_to(event))]
         if _SESSION_CHANGE in debts:
-            self._change_session(exchange, debts)
+            self._change_session(exchange, debts, events)
             return None
         answered = len(debts) == 1 and not debts[0].optional and not receiver.partial
         if not answered:
@@ -235,16 +204,21 @@ class Rig:
             raise Unsafe
         self._owed = debts[0] if answered or len(debts) > 1 else silence("noise", 3)
 
-        exchange.topic = self._owed.topic
+        padded = self._owed.clause in (1, 5) and any(d.harm is Harm.PAD for d in exchange.damages)
+        exchange.topic = self._owed.topic + " with padding" * padded
         deadline = self._transmit(exchange, split)
         replies = self._collect(exchange, debts, deadline)
+        if not answered and self.framed.evidence().dropped:  # it only looked like silence
+            self.fail(self._owed.text, triage.DAMAGED)
         return replies[0] if answered or len(debts) > 1 else None
 
-    def _change_session(self, exchange: Exchange, debts: list[Owed]) -> None:
+    def _change_session(self, exchange: Exchange, debts: list[Owed], events: Sequence[FrameEvent]) -> None:
         """The contract says nothing of a stray session message, but that a handshake works after it."""
         if any(owed is not _SESSION_CHANGE and owed.clause != 3 for owed in debts):
             raise Forbidden("it mixes requests with session messages")
         exchange.topic = _START.topic
+        # The handshake takes the nonce after the stray one, whose reply then cannot pass for its own.
+        self.framed.nonce = next(e.payload[0] for e in events if isinstance(e, Frame) and e.payload)
         self._transmit(exchange, split=0)
         self._start(self.timeout, _SESSION_CHANGE)
 
@@ -294,7 +268,7 @@ class Rig:
             for start in range(0, len(wire), split or len(wire) or 1):
                 channel.send(wire[start : start + split] if split else wire, allowed)
         except DeviceError as error:
-            self._breach_by_error(error)
+            self._breach(self._owed.text, triage.of_error(error))
         request = exchange.message and exchange.message.body
         if request and packet_code(request) == Code.CopyFromRemote:
             allowed += self._wire_time(2 * min(int.from_bytes(request[-8:], "little"), self._largest_block()))
@@ -310,12 +284,15 @@ class Rig:
         try:
             message = self.framed.receive(deadline)
         except DeviceError as error:
-            self._breach_by_error(error, awaited)
+            self._breach(self._owed_text(awaited), triage.of_error(error))
         if message is None:
-            self._breach_by_silence(exchange, awaited)
+            session_id = None if awaited is _START else exchange.session
+            self._breach(
+                self._owed_text(awaited), triage.of_silence(self.framed, session_id, self.timeout / 2)
+            )
         exchange.replies.append(message)
         if message.kind == Kind.TERMINATE:
-            self._breach(Symptom.DIED, self._owed_text(awaited), "the device restarted")
+            self._breach(self._owed_text(awaited), triage.of_restart(self._evidence()))
         return message
 
     def _collect(self, exchange: Exchange, debts: list[Owed], deadline: float) -> list[Packet | None]:
@@ -353,7 +330,7 @@ class Rig:
         try:
             reply = self.channel.request(request, self.timeout)
         except DeviceError as error:
-            self._breach_by_error(error)
+            self._breach(self._owed.text, triage.of_error(error))
         exchange.replies.append(message._replace(body=CLASSIC.encode(reply)))
         if wrong := owed.settle(reply) if owed.accepts(reply) else describe_message(exchange.replies[0]):
             self.fail(owed.text, wrong)
@@ -365,54 +342,15 @@ class Rig:
         return f"{self._owed.text}; then the next request's own reply ({awaited.text})"
 
     def fail(self, owed: str, happened: str) -> NoReturn:
-        self._breach(Symptom.WRONG_REPLY, owed, happened)
+        self._breach(owed, triage.Diagnosis(Symptom.WRONG_REPLY, happened, self._evidence()))
 
-    def _breach_by_error(self, error: DeviceError, awaited: Owed | None = None) -> NoReturn:
-        stop = error.evidence.stop
-        symptom = Symptom.NEEDS_RESET
-        if isinstance(error, ProtocolError):
-            symptom = Symptom.WRONG_REPLY
-        elif isinstance(error, LinkClosed) or (stop and stop.kind != "spin"):
-            symptom = Symptom.DIED
-        happened = "the firmware stopped" if stop else error.message
-        self._breach(symptom, self._owed_text(awaited or self._owed), happened, error.evidence)
+    def _evidence(self) -> Evidence:
+        return self.framed.evidence() if self.link.traits.framed else Evidence()
 
-    def _breach_by_silence(self, exchange: Exchange, awaited: Owed) -> NoReturn:
-        """Find the least that brings the device back: nothing, a handshake, or a reset."""
-        channel, owed = self.framed, self._owed_text(awaited)
-        evidence = channel.evidence(diagnose=True)
-        if evidence.stop and evidence.stop.kind != "spin":
-            self._breach(Symptom.DIED, owed, "the firmware stopped", evidence)
-        if evidence.dropped or (evidence.partial and not evidence.stop):
-            self._breach(Symptom.WRONG_REPLY, owed, "a frame came, but not whole and sound", evidence)
-        patience = self.timeout / 2
-        try:
-            if awaited is not _START:
-                again = Message(exchange.session, Kind.NORMAL, CLASSIC.encode(lookup(ABSENT)))
-                channel.send(GUARD + encode_frame(again.encode()), patience)
-                reply = channel.receive(time.monotonic() + patience + self._wire_time(100))
-                if reply and reply.kind == Kind.TERMINATE:
-                    self._breach(Symptom.DIED, owed, "the device restarted", evidence)
-                if reply:
-                    self._breach(
-                        Symptom.LOST_REQUEST, owed, "no reply, but a later request got one", evidence
-                    )
-            channel.start(patience)
-        except DeviceTimeout as error:
-            evidence = replace(evidence, stop=evidence.stop or error.evidence.stop)
-            self._breach(Symptom.NEEDS_RESET, owed, "no reply, not even to a new handshake", evidence)
-        except DeviceError as error:
-            self._breach_by_error(error, awaited)
-        self._breach(Symptom.NEEDS_HANDSHAKE, owed, "no reply until a new session was started", evidence)
-
-    def _breach(
-        self, symptom: Symptom, owed: str, happened: str, evidence: Evidence | None = None
-    ) -> NoReturn:
+    def _breach(self, owed: str, diagnosis: triage.Diagnosis) -> NoReturn:
+        symptom, happened, evidence = diagnosis
         self.sound = False
         if symptom is Symptom.DIED:
             self.model.memory.blocks.clear()
-        if evidence is None:
-            evidence = self.channel.evidence() if isinstance(self.channel, FramedChannel) else Evidence()
         steps = self.transcript.steps(self.capacity.promised)
-        failure = Failure(symptom, self._owed.clause, owed, happened, steps, evidence)
-        raise Breach(failure) from None
+        raise Breach(Failure(symptom, self._owed.clause, owed, happened, steps, evidence)) from None

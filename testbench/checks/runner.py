@@ -8,8 +8,9 @@ from enum import StrEnum
 from testbench.checks import blocks
 from testbench.checks.check import Check, Effort
 from testbench.checks.failure import Breach, Failure, Skip
+from testbench.checks.limits import Capacity
 from testbench.checks.model import STRICT, Forbidden
-from testbench.checks.rig import DEFAULT_TIMEOUT, Capacity, Rig
+from testbench.checks.rig import DEFAULT_TIMEOUT, Rig
 from testbench.links.base import Link
 
 _EXAMPLES = 60  # of each property

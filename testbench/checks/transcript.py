@@ -43,9 +43,8 @@ def _step(exchange: Exchange, buffer: int) -> Step:
     receiver = Deframer(max(buffer, len(sent)))
     events = receiver.feed(sent) + receiver.flush()
     intact = encode_frame(exchange.message.encode()) if exchange.message else exchange.probe
-    padded = any(damage.harm is Harm.PAD for damage in exchange.damages)
     return Step(
-        exchange.topic + " with padding" * padded,
+        exchange.topic,
         sent,
         intact + exchange.follow_up,
         tuple(filter(None, (_said(event, exchange, buffer) for event in events))),

@@ -3,12 +3,16 @@
 import re
 
 from testbench.checks.failure import Failure, Symptom
+from testbench.protocol.packets import MAX_PACKET_SIZE, MODULE_GET_FUNCTION, SYSTEM_LIB
 
 # Where many different bugs end up. The function that called one of these says more.
 _COMMON_END = re.compile(
     r"abort|assert|exit|fault|halt|panic|trap|handler|throw|mem(cpy|move|set)|str(len|n?cmp)", re.I
 )
-_SETTING = {"DevAllocData", "DevAllocDataWithScope", "DevFreeData", "CopyFromRemote"}
+# Requests that set the stage for a bug or show its effect, far more often than they are its cause.
+_SETTING = {"allocation", "DevFreeData", "CopyFromRemote", "GetGlobalFunc"} | {
+    f"call of {name}" for name in (SYSTEM_LIB, MODULE_GET_FUNCTION, MAX_PACKET_SIZE)
+}
 
 
 def site(failure: Failure) -> str:
@@ -37,7 +41,7 @@ def cause(failure: Failure) -> str:
     if _is_located(failure):
         return site(failure)
     topics = list(dict.fromkeys(step.topic for step in failure.steps))
-    telling = [topic for topic in topics if topic not in _SETTING and not topic.startswith("call of tvm.rpc")]
+    telling = [topic for topic in topics if topic not in _SETTING]
     if failure.symptom is Symptom.DIFFERS:
         telling = telling[-1:]
     # A stale or overrun buffer shows as a wrong reply one time, and as silence the next.

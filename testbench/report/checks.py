@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 from xml.etree import ElementTree
 
-from testbench.checks.rig import Capacity
+from testbench.checks.limits import Capacity
 from testbench.checks.runner import CheckResult, Outcome
 from testbench.text import printable
 

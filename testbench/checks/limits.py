@@ -1,0 +1,37 @@
+"""What is known of a device's receive buffer."""
+
+from dataclasses import dataclass
+
+LARGEST_BUFFER = 1 << 24  # that is probed; a device that advertises more is held to this much
+SMALLEST_BUFFER = 128  # that a conversation fits in
+
+
+@dataclass
+class Capacity:
+    """All in payload bytes."""
+
+    advertised: int | None = None
+    served: int = 0  # the largest payload that was
+    dropped: int | None = None  # the smallest that was not
+
+    @property
+    def promised(self) -> int:
+        """Every payload up to this is owed its reply."""
+        size = max(min(self.advertised or SMALLEST_BUFFER, LARGEST_BUFFER), self.served)
+        return size if self.dropped is None else min(size, self.dropped - 1)
+
+    @property
+    def exact(self) -> int | None:
+        return self.served if self.dropped == self.served + 1 else None
+
+    def __str__(self) -> str:
+        if self.advertised is None:
+            return "not advertised"
+        if self.exact == self.advertised:
+            return f"{self.exact:,} bytes, as advertised"
+        if self.exact:
+            return f"{self.exact:,} bytes, though {self.advertised:,} are advertised"
+        bounds = [f"at least {self.served:,}"] * bool(self.served)
+        bounds += [f"less than {self.dropped:,}"] if self.dropped else []
+        measured = f"{' and '.join(bounds)} bytes" if bounds else "not measured"
+        return f"{measured}; {self.advertised:,} are advertised"
