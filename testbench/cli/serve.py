@@ -23,11 +23,11 @@ from testbench.text import printable_lines
 from testbench.trace.channel import watch
 
 EXAMPLES = """\
-  testbench serve --pty --log                     be the MCU on a serial port, and log what is said to it
-  testbench serve /dev/ttyACM0 --pty --log        stand between a host program and a board
+  testbench serve --pty --log                    # be the MCU on a serial port, and log its traffic
+  testbench serve /dev/ttyACM0 --pty --log       # stand between a host program and a board
   testbench serve firmware.elf --tcp 4000 --record capture.jsonl
-  testbench serve /dev/ttyACM0 --tvm 9090         let tvm.rpc.connect drive a board
-  testbench serve tvm://127.0.0.1:9090 --tvm 9091 --log     log what a TVM client and server say"""
+  testbench serve /dev/ttyACM0 --tvm 9090        # let tvm.rpc.connect drive a board
+  testbench serve tvm://127.0.0.1:9090 --tvm 9091 --log    # log what a TVM client and server say"""
 
 _REPLY_TIME = 30.0  # seconds; a TVM client cannot say that one call will be long
 

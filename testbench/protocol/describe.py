@@ -1,6 +1,6 @@
 """Packets and messages as one readable line each."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 
 from testbench.protocol.classic import CLASSIC
 from testbench.protocol.fields import MalformedPacket
@@ -45,6 +45,8 @@ def quoted(text: str | bytes) -> str:
 
 
 def describe_value(value: Value | OwnedTensor, name: Namer = hex) -> str:
+    if type(value) is int:  # the commonest value, which a live log should not try every pattern on
+        return str(value)
     match value:
         case None:
             return "null"
@@ -67,8 +69,7 @@ def describe_value(value: Value | OwnedTensor, name: Namer = hex) -> str:
     return str(value)
 
 
-def _arguments(values: Iterable[Value], name: Namer) -> str:
-    values = list(values)
+def _arguments(values: Sequence[Value], name: Namer) -> str:
     shown = [describe_value(value, name) for value in values[:_VALUES_LIMIT]]
     if len(values) > _VALUES_LIMIT:
         shown.append(f"... ({len(values):,} in all)")
@@ -79,6 +80,9 @@ def describe(packet: Packet, name: Namer = hex) -> str:
     match packet:
         case Call():
             return f"CallFunc {name(packet.function)}{_arguments(packet.args, name)}"
+        case Result() | Return():
+            void = packet.value is None and type(packet) is Return
+            return "Return void" if void else f"Return {describe_value(packet.value, name)}"
         case Syscall():
             title = Code(packet.code).name if packet.code in SIGNATURES else f"SystemCall{packet.code}"
             return title + _arguments(packet.args, name)
@@ -88,10 +92,6 @@ def describe(packet: Packet, name: Namer = hex) -> str:
             return f"CopyFromRemote {count(packet.size, 'byte')} of {describe_value(packet.tensor, name)}"
         case CopyAck():
             return f"CopyAck {short_hex(packet.data, 16)}".rstrip()
-        case Return(None):
-            return "Return void"
-        case Return() | Result():
-            return f"Return {describe_value(packet.value, name)}"
         case Raised():
             return f"Exception {quoted(packet.text)}"
         case InitServer():

@@ -5,17 +5,20 @@ from collections.abc import Callable
 
 from testbench.errors import DeviceTimeout, Evidence, LinkClosed, Stop
 from testbench.links.base import Link, LinkWrapper
+from testbench.protocol.frames import encode_frame
+from testbench.protocol.session import start_init
 
 Report = Callable[[str], None]
 
-_SILENCE = 1.0  # seconds without an answer until the link is asked for the reason
+_SILENCE = 0.8  # seconds without an answer until the link is asked for the reason
+_START_INIT = encode_frame(start_init(1).encode())[:6]  # up to its length, which no request has
 
 
 class Keeper(LinkWrapper):
     """A device that died is reset at once, so that its host hears the Terminate of its boot.
 
-    One that hangs may only be slow, and one that dies at boot would do so for ever. These are reset when the
-    host next sends something.
+    One that dies at boot would do so for ever, and waits until the host sends something. One that hangs may
+    only be slow, and waits until the host has given up and starts a new session.
     """
 
     def __init__(self, inner: Link, report: Report) -> None:
@@ -23,6 +26,7 @@ class Keeper(LinkWrapper):
         self._report = report
         self._revivable = inner.traits.disposable and inner.traits.resettable
         self._unanswered_since: float | None = None
+        self._tail = b""  # of the host's bytes, which may come in any pieces
         self._spoken_to = False
         self._stopped = False
         self._dead = False
@@ -47,10 +51,12 @@ class Keeper(LinkWrapper):
         return data
 
     def write(self, data: bytes, timeout: float) -> int:
-        if self._stopped and self._revivable:
+        recent = self._tail + data
+        self._tail = recent[1 - len(_START_INIT) :]
+        if self._dead or (self._stopped and self._revivable and _START_INIT in recent):
             self.reset()
         self._spoken_to = True
-        self._unanswered_since = self._unanswered_since or time.monotonic()
+        self._unanswered_since = time.monotonic()
         try:
             return self.inner.write(data, timeout)
         except LinkClosed as error:

@@ -12,7 +12,8 @@ from testbench.serve.keeper import Report
 
 _SHORTEST_WAIT, _LONGEST_WAIT = 0.0005, 0.01  # seconds
 _BATCH = 65536  # bytes gathered from the device before the host is looked at again
-_STALL = 2.0  # seconds that an end may refuse bytes, beside their time on the wire, before they are dropped
+_PART = 4096
+_STALL = 3.0  # seconds that an end gets for that many bytes, beside their time on the wire
 _LAST_WORDS = 0.5  # seconds of silence that end the device's answers to a host that has finished
 
 
@@ -64,7 +65,8 @@ class _Outlet:
     def pour(self, data: bytes) -> None:
         patience = 0 if self._stalled else _STALL
         try:
-            self._link.send(data, patience + len(data) * (self._link.traits.byte_time + 1e-5))
+            for start in range(0, len(data), _PART):
+                self._link.send(data[start : start + _PART], patience + _PART * self._link.traits.byte_time)
             self._stalled = False
         except DeviceTimeout:
             if not self._stalled:

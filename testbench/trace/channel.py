@@ -17,60 +17,58 @@ from testbench.trace.log import Guarded, Printer
 
 
 class _Tap(LinkWrapper):
-    def __init__(self, inner: Link) -> None:
+    def __init__(self, inner: Link, title: str) -> None:
         super().__init__(inner)
         self._start = time.perf_counter()
         self._lock = threading.RLock()  # one thread may read while another writes
+        self._safely_note = Guarded(self._note, title)
 
     @abstractmethod
-    def _note(self, direction: Direction, data: bytes, mark: Mark | None = None) -> None: ...
+    def _note(self, direction: Direction, data: bytes, now: float, mark: Mark | None) -> None: ...
 
-    def _now(self) -> float:
-        return time.perf_counter() - self._start
+    def _saw(self, direction: Direction, data: bytes, mark: Mark | None = None) -> None:
+        with self._lock:
+            self._safely_note(direction, data, time.perf_counter() - self._start, mark)
 
     def read(self, timeout: float) -> bytes:
         if data := self.inner.read(timeout):
-            with self._lock:
-                self._note(Direction.TO_HOST, data)
+            self._saw(Direction.TO_HOST, data)
         return data
 
     def write(self, data: bytes, timeout: float) -> int:
-        with self._lock:  # held throughout, so that a reply is never noted before its request
-            if taken := self.inner.write(data, timeout):
-                self._note(Direction.TO_DEVICE, bytes(data[:taken]))
+        if taken := self.inner.write(data, timeout):
+            self._saw(Direction.TO_DEVICE, bytes(data[:taken]))
         return taken
 
     def reset(self) -> None:
         self.inner.reset()
-        with self._lock:
-            self._note(Direction.TO_DEVICE, b"", Mark.RESET)
+        self._saw(Direction.TO_DEVICE, b"", Mark.RESET)
 
 
 class LoggingLink(_Tap):
     """Decodes and validates the traffic, and gives each event to every sink."""
 
     def __init__(self, inner: Link, *sinks: Sink) -> None:
-        super().__init__(inner)
-        self._sinks = [Guarded(sink, f"a log of {inner.traits.name}") for sink in sinks]
         traits = inner.traits
-        self._listener = (
-            FramedListener(self._emit) if traits.framed else BareListener(self._emit, traits.dialect)
-        )
+        super().__init__(inner, f"the listener on {traits.name}")
+        self._sinks = [Guarded(sink, f"a log of {traits.name}") for sink in sinks]
+        emit = self._sinks[0] if len(sinks) == 1 else self._emit
+        self._listener = FramedListener(emit) if traits.framed else BareListener(emit, traits.dialect)
 
     def _emit(self, event: Event) -> None:
         for sink in self._sinks:
             sink(event)
 
-    def _note(self, direction: Direction, data: bytes, mark: Mark | None = None) -> None:
+    def _note(self, direction: Direction, data: bytes, now: float, mark: Mark | None) -> None:
         if mark:
-            self._listener.reset(self._now())
+            self._listener.reset(now)
         else:
-            self._listener.feed(direction, data, self._now())
+            self._listener.feed(direction, data, now)
 
     def finish(self) -> None:
         """Report cut frames, unanswered requests and leaks now, each once. The link stays open."""
         with self._lock:
-            self._listener.finish(self._now())
+            self._listener.finish(time.perf_counter() - self._start)
 
     def close(self) -> None:
         try:
@@ -83,12 +81,11 @@ class RecordingLink(_Tap):
     """Keeps the traffic in a capture file, which `testbench decode` reads."""
 
     def __init__(self, inner: Link, path: str | os.PathLike[str]) -> None:
-        super().__init__(inner)
+        super().__init__(inner, f"the capture {path}")
         self._capture = CaptureWriter(Path(path), inner.traits.name)
-        self._write = Guarded(self._capture.write, f"the capture {path}")
 
-    def _note(self, direction: Direction, data: bytes, mark: Mark | None = None) -> None:
-        self._write(Chunk(direction, data, self._now(), mark))
+    def _note(self, direction: Direction, data: bytes, now: float, mark: Mark | None) -> None:
+        self._capture.write(Chunk(direction, data, now, mark))
 
     def close(self) -> None:
         try:

@@ -49,6 +49,7 @@ _MAX_WAITING = 2 << 20  # bytes of requests kept for their replies; past this th
 _BOOKKEEPING = 256  # what keeping one costs beside its bytes
 _LOOK_AHEAD = 8  # requests that a reply is tried against, where earlier ones may have been lost
 
+_TO_HOST = Direction.TO_HOST  # looking a member up in its enum is slow
 _REPLY_CODES = frozenset([Code.Return, Code.Exception, Code.CopyAck])
 _CODE_NAMES = {code.value: code.name for code in Code}
 
@@ -77,12 +78,13 @@ class Conversation:
         self._blocks = Blocks(complete=False)
 
     def packet(self, spot: Spot, packet: Packet, length: int) -> None:
+        to_host = spot[0] is _TO_HOST
         if type(packet) is Shutdown or type(packet) is Empty:  # either end may send these
             self._emit(RequestEvent(*spot, packet, NO_NAMES))
-        elif (packet.code in _REPLY_CODES) != (spot[0] is Direction.TO_HOST):
-            sender = "the device sent a request" if spot[0] is Direction.TO_HOST else "the host sent a reply"
+        elif (packet.code in _REPLY_CODES) != to_host:
+            sender = "the device sent a request" if to_host else "the host sent a reply"
             self.malformed(spot, f"{sender}: {describe(packet)}")
-        elif spot[0] is Direction.TO_HOST:
+        elif to_host:
             self._reply(spot, cast(Reply, packet))
         else:
             self._request(spot, cast(Request, packet), length)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from testbench.protocol.describe import Namer, describe, describe_message, quoted
@@ -23,6 +24,7 @@ from testbench.trace.events import (
 )
 
 _ARROWS = {Direction.TO_DEVICE: ">", Direction.TO_HOST: "<"}
+_MARKS: dict[type, str] = {Violation: "!", ResetEvent: "="}
 _TITLES = {
     RequestEvent: "request",
     ReplyEvent: "reply",
@@ -38,18 +40,18 @@ _OF_A_MODULE = MODULE_GET_FUNCTION + "::"
 
 
 def _namer(names: Mapping[int, str]) -> Namer:
-    def name(handle: int) -> str:
-        if handle not in names:
-            return hex(handle)
-        return f"{handle:#x} <{printable(names[handle].removeprefix(_OF_A_MODULE))}>"
+    return lambda handle: _named(handle, names[handle]) if handle in names else hex(handle)
 
-    return name if names else hex
+
+@lru_cache(256)
+def _named(handle: int, name: str) -> str:
+    return f"{handle:#x} <{printable(name.removeprefix(_OF_A_MODULE))}>"
 
 
 def summary(event: Event) -> str:
     """What happened, with no time or direction. It is safe to show in a terminal."""
     if type(event) is RequestEvent or type(event) is ReplyEvent:
-        return describe(event.packet, _namer(event.names))
+        return describe(event.packet, _namer(event.names) if event.names else hex)
     match event:
         case LargeEvent():
             return f"{event.header}, a packet of {event.length:,} bytes"
@@ -73,7 +75,7 @@ def text_line(event: Event) -> str | None:
     """None for the `fe` that a sender puts before its first frame."""
     if type(event) is NoiseEvent and event.sample == GUARD:
         return None
-    mark = "!" if type(event) is Violation else "=" if type(event) is ResetEvent else _ARROWS[event.direction]
+    mark = _MARKS.get(type(event)) or _ARROWS[event.direction]
     if event.time is None:
         return f"{mark} {summary(event)}"
     return f"{event.time:11.6f} {mark} {summary(event)}"

@@ -24,6 +24,7 @@ from testbench.trace.events import (
 
 BUFFER = 65536  # for each direction
 
+_NORMAL = Kind.NORMAL  # looking a member up in its enum is slow
 _SENDERS = {Direction.TO_DEVICE: "host", Direction.TO_HOST: "device"}
 _OTHER = {Direction.TO_DEVICE: Direction.TO_HOST, Direction.TO_HOST: Direction.TO_DEVICE}
 
@@ -64,7 +65,7 @@ class FramedListener(Listener):
         deframer = self._deframers[direction]
         for found in deframer.feed(data):
             self._hear(direction, time, found)
-        if deframer.noise and data.endswith(b"\n"):  # a crash report must not wait for the next frame
+        if data.endswith(b"\n") and deframer.noise:  # a crash report must not wait for the next frame
             for found in deframer.flush():
                 self._hear(direction, time, found)
 
@@ -81,9 +82,9 @@ class FramedListener(Listener):
         if type(found) is Frame:
             spot = direction, time, found.offset, found.size, len(found.payload)
             message = decode_message(found.payload)
-            if message is None or message.kind != Kind.NORMAL:
+            if message is None or message.kind != _NORMAL:
                 self._control(spot, message)
-            elif self._in_session(spot, message):
+            elif message.session == self._sessions[direction] != NO_SESSION or self._adopt(spot, message):
                 self._packet(spot, message.body)
         elif isinstance(found, Dropped):
             self._dropped((direction, time, found.offset, found.size, found.length), found)
@@ -121,11 +122,11 @@ class FramedListener(Listener):
             self._conversation.unreadable_request()
         self._emit(Violation(*spot, ViolationKind(dropped.reason.value), text))
 
-    def _in_session(self, spot: Spot, message: Message) -> bool:
+    def _adopt(self, spot: Spot, message: Message) -> bool:
+        """Take a message's session for the current one if none is known, and else report it."""
         current = self._sessions[spot[0]]
-        if current is None:
-            current = self._sessions[spot[0]] = message.session
-        if message.session == current != NO_SESSION:
+        if current is None and message.session != NO_SESSION:
+            self._sessions[spot[0]] = message.session
             return True
         expected = f"the session is {current:#06x}" if current else "there is no session"
         text = (

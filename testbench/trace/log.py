@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Generic, TextIO, TypeVar
+from typing import Generic, TextIO, TypeVar, TypeVarTuple
 
 from testbench.trace.events import Event, LogEvent, ReplyEvent, RequestEvent, Violation
 from testbench.trace.lines import text_line
 
-T = TypeVar("T")
+Args = TypeVarTuple("Args")
 E = TypeVar("E", bound=Event)
 
 
@@ -67,17 +67,17 @@ class Printer:
             self._stream.flush()
 
 
-class Guarded(Generic[T]):
+class Guarded(Generic[*Args]):
     """An output that must not break the traffic. At its first failure it warns, and then does nothing."""
 
-    def __init__(self, output: Callable[[T], object], title: str) -> None:
-        self._output: Callable[[T], object] | None = output
+    def __init__(self, output: Callable[[*Args], object], title: str) -> None:
+        self._output: Callable[[*Args], object] | None = output
         self._title = title
 
-    def __call__(self, item: T) -> None:
+    def __call__(self, *args: *Args) -> None:
         if self._output is not None:
             try:
-                self._output(item)
+                self._output(*args)
             except Exception as error:
                 self._output = None
                 with suppress(Exception):  # standard error may be the output that failed

@@ -29,14 +29,16 @@ class Names:
     def of(self, request: Request) -> dict[int, str]:
         """The names of the handles that a request uses, freed ones included."""
         if type(request) is Call:
-            handles = [arg.handle for arg in request.args if isinstance(arg, _REFERENCES)]
-            handles.append(request.function)
+            called = self._entries.get(request.function)
+            names = {request.function: called.name} if called else {}
         elif type(request) is Syscall and request.code == Code.FreeHandle:
-            handles = [arg.handle for arg in request.args if type(arg) is Handle]
+            names = {}
         else:
             return NO_NAMES
-        entries = self._entries
-        return {handle: entries[handle].name for handle in handles if handle in entries}
+        for arg in request.args:
+            if isinstance(arg, _REFERENCES) and (entry := self._entries.get(arg.handle)):
+                names[arg.handle] = entry.name
+        return names
 
     def is_freed(self, handle: int) -> bool:
         return not self._entries[handle].holders

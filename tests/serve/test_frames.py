@@ -146,7 +146,9 @@ def test_a_hang_is_explained_and_reset_when_the_host_gives_up(monkeypatch, dispo
     link.send(b"request", 1)
     link.read(0)
     assert (said, stuck.resets) == (["stuck does not answer\n  an endless loop"], 0)
-    link.send(HELLO, 1)
+    link.send(wire(LOOKUP) + HELLO[:2], 1)
+    assert stuck.resets == 0
+    link.send(HELLO[2:], 1)
     assert stuck.resets == disposable
 
 

@@ -92,3 +92,16 @@ def test_faulty_clients_of_the_proxy_do_not_cost_the_server(target):
                 assert faulty.recv(1)
         with testbench.connect(server.address, timeout=60) as device:
             assert device.function("testing.echo")(1) == 1
+
+
+def test_check_runs_what_applies_and_leaves_the_server_alive(target, cli, tmp_path):
+    done = cli("check", target, "--timeout", 60, "--json", tmp_path / "report.json")
+    outcomes = {check["outcome"] for check in json.loads((tmp_path / "report.json").read_text())["checks"]}
+    assert (done.returncode, outcomes) == (0, {"passed", "skipped"}), done.stdout
+    assert cli("call", target, "testing.echo", 1, "--timeout", 60).stdout == "1\n"
+
+
+def test_soak(target, cli):
+    done = cli("soak", target, "--epochs", 1, "--seconds", 0.1, "--timeout", 60)
+    assert done.returncode == 0, done.stdout
+    assert "0 errors" in done.stdout

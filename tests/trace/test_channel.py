@@ -16,8 +16,10 @@ from testbench.protocol.codec import HEAD
 from testbench.protocol.fields import MalformedPacket
 from testbench.protocol.packets import Call, Code, InitServer, Return, Syscall
 from testbench.protocol.values import CPU, FLOAT32, UINT8, FunctionRef, Handle, UInt
+from testbench.trace.bare import BareListener
 from testbench.trace.capture import read_capture
 from testbench.trace.channel import LoggingLink, RecordingLink, watch
+from testbench.trace.lines import json_line
 from testbench.trace.listener import FramedListener
 from testbench.trace.log import WireLog
 from testbench.trace.playback import play
@@ -68,6 +70,10 @@ def test_any_bytes_pass_unchanged_and_are_accounted_for(tmp_path_factory, writes
             link.send(data, 1)
             assert link.read(0) == data
     sent = b"".join(writes)
+    unguarded = FramedListener(json_line) if framed else BareListener(json_line, None)
+    for chunk in read_capture(path):
+        unguarded.feed(chunk.direction, chunk.data, chunk.time)
+    unguarded.finish(None)
     for direction in "h2d", "d2h":
         assert b"".join(chunk.data for chunk in read_capture(path) if chunk.direction == direction) == sent
         if framed:
