@@ -1,16 +1,22 @@
 """The testbench's own tests, for a user's suite to collect with one line."""
 
+import os
+import sys
 import warnings
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
 from testbench.checks.catalog import CHECKS
 from testbench.checks.check import Check
+from testbench.checks.failure import Failure
 from testbench.checks.runner import Outcome, Runner, Settings
 from testbench.client.device import Device
 from testbench.errors import Error, UsageError
+from testbench.fuzz.findings import finding_files, load_finding
+from testbench.fuzz.replay import replay
 from testbench.links.base import Link
 
 
@@ -19,6 +25,10 @@ def _take_link(device: Device) -> Link:
     with suppress(Error):
         device.release_all()
     return device.link
+
+
+def _headline(failure: Failure) -> str:
+    return f"{failure.symptom}, against clause {failure.clause} of the contract"
 
 
 def contract_tests(
@@ -34,7 +44,9 @@ def contract_tests(
     def test_contract(device: Device, check: Check) -> None:
         settings = Settings(strict, unsafe, seed, device.timeout, expect_failure)
         result = Runner(_take_link(device), settings).run(check)
-        text = "\n".join(result.lines())
+        # pytest's summary shows only the first line.
+        headline = [_headline(result.failure)] if result.failure else []
+        text = "\n".join(headline + result.lines())
         match result.outcome:
             case Outcome.FAILED | Outcome.NOT_RUN:
                 pytest.fail(text, pytrace=False)
@@ -46,3 +58,26 @@ def contract_tests(
                 warnings.warn(f"{check.name}: {text}", stacklevel=1)
 
     return test_contract
+
+
+def finding_tests(*paths: str | os.PathLike[str], unsafe: bool = False) -> Callable[..., None]:
+    """`test_regressions = testbench.finding_tests("findings/")` makes a test of each finding of `fuzz`.
+
+    A path is relative to the calling file, so that it does not matter where pytest is started.
+    """
+    home = Path(sys._getframe(1).f_globals.get("__file__", "")).parent
+    files = finding_files(home / path for path in paths)
+
+    @pytest.mark.testbench_generated
+    @pytest.mark.testbench_expect
+    @pytest.mark.parametrize("path", files, ids=[file.stem for file in files])
+    def test_finding(device: Device, path: Path) -> None:
+        finding = load_finding(path)
+        try:
+            failure = replay(finding, _take_link(device), device.timeout, unsafe)
+        except UsageError as need:  # for a second target, or for leave to harm this one
+            pytest.skip(str(need))
+        if failure:
+            pytest.fail("\n".join([_headline(failure), *failure.lines()]), pytrace=False)
+
+    return test_finding

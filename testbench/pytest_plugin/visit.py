@@ -1,10 +1,8 @@
 """One test's time with a device: its connection, its log, its capture, and the verdict on its traffic."""
 
-import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import pytest
 
@@ -13,6 +11,7 @@ from testbench.errors import DeviceError, Error
 from testbench.files import write_atomically
 from testbench.pytest_plugin.bench import Bench
 from testbench.pytest_plugin.captures import capture_folder, capture_name
+from testbench.pytest_plugin.properties import guard_examples, is_property, relax_settings
 from testbench.text import count, printable
 from testbench.trace.channel import LoggingLink, RecordingLink
 from testbench.trace.events import ViolationKind
@@ -29,25 +28,6 @@ def _expected_kinds(item: pytest.Item) -> set[str]:
     return kinds
 
 
-def _is_property(test: Any) -> bool:
-    return "hypothesis" in sys.modules and bool(sys.modules["hypothesis"].is_hypothesis_test(test))
-
-
-def _adapt_property(test: Any) -> None:
-    """All of a test's examples share its connection on purpose, and a slow line is no fault of theirs."""
-    from hypothesis import HealthCheck, settings
-
-    # The attribute that Hypothesis's own plugin reads: `@settings` cannot be applied after `@given` has run.
-    own = getattr(test, "_hypothesis_internal_use_settings", None)
-    if own is not None:
-        shared = {HealthCheck.function_scoped_fixture, HealthCheck.too_slow}
-        test._hypothesis_internal_use_settings = settings(
-            own,
-            suppress_health_check=list(shared.union(own.suppress_health_check)),
-            deadline=None if own.deadline == settings().deadline else own.deadline,
-        )
-
-
 class Visit:
     device: Device
 
@@ -58,15 +38,14 @@ class Visit:
         self._expected = _expected_kinds(item)
         self._judged = 0  # violations
         self._failed = False
+        self._patch = pytest.MonkeyPatch()
         self._name = capture_name(item, bench.name)
         self._scratch = tempfile.TemporaryDirectory(prefix="testbench-")
         self._capture = Path(self._scratch.name, "capture.jsonl")
 
     def begin(self) -> None:
         test, bench = getattr(self._item, "function", None), self._bench
-        if _is_property(test):
-            _adapt_property(test)
-        self._generated = _is_property(test) or self._item.get_closest_marker("testbench_generated")
+        self._generated = is_property(test) or self._item.get_closest_marker("testbench_generated")
         if bench.is_replay and self._generated:
             pytest.skip("its requests are generated anew on each run, so a recording cannot answer them")
         try:
@@ -81,6 +60,10 @@ class Visit:
             raise pytest.fail.Exception(problem, pytrace=False) from None
         bench.last_test = self._item.nodeid
         self._judged = len(self.log.violations)  # whatever came before the session is not this test's
+        if is_property(test):
+            relax_settings(test)
+            # A reset would take with it whatever another fixture has put on the device.
+            guard_examples(test, self.device, lambda: not self.shared, self._patch)
 
     def _connect_or_revive(self) -> None:
         try:
@@ -111,6 +94,7 @@ class Visit:
 
     def end(self) -> None:
         __tracebackhide__ = True
+        self._patch.undo()
         self.device.close()
         self._bench.suspect |= bool(self.log.violations)
         if not self._failed:

@@ -1,6 +1,11 @@
+import re
 import sys
 from urllib.parse import quote
 
+from testbench.fuzz.case import Action
+from testbench.fuzz.findings import Finding
+from testbench.protocol.classic import CLASSIC
+from testbench.protocol.packets import Code, Syscall
 from tests.links.peers import posix_only, python
 
 VERDICTS = """
@@ -166,3 +171,58 @@ def test_the_contract_fails_on_a_device_that_breaks_it(suite):
     run = suite("--testbench-target=sim://?rx_buffer=512&fifo=300", "-x", source=source)
     (failed,) = run.having("failure")
     assert "overrun" in run.texts[failed]
+
+
+def test_each_finding_is_a_test_that_fails_while_its_bug_is_there(suite, tmp_path):
+    folder = tmp_path / "regressions" / "findings"
+    for cause, size in ("short", 1), ("long", 400):
+        lookup = CLASSIC.encode(Syscall(Code.GetGlobalFunc, ("x" * size,)))
+        Finding((Action(lookup),), cause).write(folder)
+    Finding((Action(),), "differs", compared=True).write(folder)
+    (folder.parent / "test_found.py").write_text(
+        "import testbench\ntest = testbench.finding_tests('findings')"
+    )
+    run = suite("--testbench-target=sim://?rx_buffer=512&fifo=300")
+    outcomes = {name.partition("-")[0]: outcome for name, outcome in run.outcomes.items()}
+    assert outcomes == {"test[short": "passed", "test[long": "failure", "test[differs": "skipped"}, run.output
+
+
+WEDGING_PROPERTIES = """
+from hypothesis import given, settings, strategies as st
+
+@pytest.fixture(autouse=True)
+def a_long_frame_wedges_it_until_a_reset(testbench_visit):
+    link = testbench_visit.device.link.inner.inner.inner
+    simulator, wedged = link.simulator, []
+    def write(data, timeout):
+        if len(data) > 2000:
+            wedged.append(simulator.counters.resets)
+        if simulator.counters.resets not in wedged:
+            simulator.feed(data)
+        return len(data)
+    link.write = write
+
+def wedge_from_100(device, n):
+    device.system_lib()["echo"](bytes(2000 if n >= 100 else 0))
+
+@settings(derandomize=True, database=None, phases=["generate", "shrink"])
+@given(n=st.integers(0, 1000))
+def test_shrinks(device, n):
+    wedge_from_100(device, n)
+
+@pytest.fixture
+def held(device):
+    return device.empty(1)
+
+@settings(derandomize=True, database=None)
+@given(n=st.sampled_from([0, 777]))
+def test_stops(device, held, n):
+    wedge_from_100(device, n)
+"""
+
+
+def test_a_property_that_wedges_the_device_blames_the_right_example(suite):
+    run = suite(source=WEDGING_PROPERTIES)
+    assert run.having("failure") == {"test_shrinks", "test_stops"}, run.output
+    assert "n=100," in run.texts["test_shrinks"]
+    assert re.search(r"not answered since the example .*n=777", run.texts["test_stops"])
