@@ -24,13 +24,22 @@ class Location:
 
 @dataclass(frozen=True)
 class Stop:
-    """Why a device no longer runs, as far as its link can see."""
+    """Why a device does not answer, as far as its link can see."""
 
-    kind: str  # "spin" if it still executes; else "exit", "bus fault", "stack overflow" and the like
+    kind: str  # "spin", "overrun", "exit", "bus fault", "stack overflow" and the like
     summary: str
     chain: tuple[Location, ...] = ()  # innermost first
     registers: dict[str, int] = field(default_factory=dict)
     output: str = ""  # the last of what a process wrote to its standard error
+
+    @property
+    def halted(self) -> bool:
+        """Whether only a reset brings it back. A UART that overran has just lost bytes."""
+        return self.kind != "overrun"
+
+    @property
+    def crashed(self) -> bool:
+        return self.halted and self.kind != "spin"
 
     def lines(self) -> list[str]:
         lines = [printable(self.summary)]

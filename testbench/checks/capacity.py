@@ -122,9 +122,11 @@ def buffer_size(rig: Rig) -> str:
     """The real buffer, found by trying, is no smaller than the advertised one."""
     _measure(rig)
     capacity, advertised = rig.capacity, _advertised(rig)
+    size = str(capacity)
     if capacity.dropped is not None and capacity.dropped <= advertised:
-        rig.fail(f"a buffer of {advertised:,} bytes", f"it is {capacity}")
-    return str(capacity)
+        rig.ask(request_of_size(rig, capacity.dropped))  # once more, for the report to show
+        rig.fail(f"a buffer of {advertised:,} bytes", f"it is {size}")
+    return size
 
 
 def _too_large(rig: Rig) -> int:

@@ -42,6 +42,7 @@ from testbench.protocol.values import (
     TensorRef,
     Value,
 )
+from testbench.text import count
 
 ABSENT = "no.such"  # no firmware has a function whose name starts so
 STRICT = 6
@@ -246,7 +247,7 @@ class Model:
             return wrong
 
         owed = _served(
-            request, "void" if isinstance(request, CopyTo) else f"the block's {size:,} bytes", settle
+            request, "void" if isinstance(request, CopyTo) else f"{count(size, 'byte')} of the block", settle
         )
         return owed if size and _is_common(tensor, size) else owed.or_refusal()
 

@@ -112,7 +112,7 @@ def any_encoding(rig: Rig, effort: Effort) -> None:
     _Search(rig, effort).for_all(example, strategies.payloads(_BLOCK), pads, noise, st.integers(0, 40))
 
 
-@CHECKS.add_property(clause=3, risk=Risk.DAMAGE, traffic=800)
+@CHECKS.add_property(clause=3, risk=Risk.OVERFLOW, traffic=800)
 def any_damage(rig: Rig, effort: Effort) -> None:
     """Whatever a line does to a frame, it runs only if it is still whole, and the next is served."""
     rig.require_frames()
@@ -150,9 +150,10 @@ def any_packet(rig: Rig, effort: Effort) -> None:
     _Search(rig, effort).for_all(example, st.integers(0, 5), changes, st.just(0) | st.integers(0, 24))
 
 
-@CHECKS.add_property(clause=5, risk=Risk.DAMAGE, traffic=1500)
+@CHECKS.add_property(clause=5, risk=Risk.OVERFLOW, traffic=1500)
 def memory_model(rig: Rig, effort: Effort) -> None:
     """Through any run of allocations, copies, frees, handshakes and link faults, memory is as modelled."""
+    blocks.allocate(rig, 96)  # or there is nothing to model
     search, framed = _Search(rig, effort), rig.link.traits.framed
     numbers = st.integers(0, 255)
 

@@ -6,7 +6,7 @@ so silence is proved without waiting for it, and the very next request is checke
 """
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NoReturn, cast
@@ -55,6 +55,17 @@ class Bookmark:
     model: Model
     session: int
     nonce: int
+
+
+def _extensions(
+    reading: list[Packet | None], reply: Packet, debts: list[Owed]
+) -> Iterator[list[Packet | None]]:
+    """Each way for one more reply to pay a debt, past those that may go unpaid."""
+    for unpaid, owed in enumerate(debts[len(reading) :]):
+        if owed.accepts(reply):
+            yield [*reading, *[None] * unpaid, reply]
+        if not owed.optional:
+            return
 
 
 class Rig:
@@ -296,21 +307,23 @@ class Rig:
         return message
 
     def _collect(self, exchange: Exchange, debts: list[Owed], deadline: float) -> list[Packet | None]:
-        """Match replies to debts in order. The last debt is never optional."""
-        replies: list[Packet | None] = []
-        while len(replies) < len(debts):
+        """A reply, or None, for each debt. The last debt is never optional.
+
+        Replies have no ids, and an Exception can suit several debts, so every way to read them is kept.
+        """
+        readings: list[list[Packet | None]] = [[]]
+        while len(readings[0]) < len(debts):
             message = self._receive(exchange, deadline, debts[-1])
             reply = self._packet(exchange, message, debts[-1])
-            for owed in debts[len(replies) :]:
-                if owed.accepts(reply):
-                    if wrong := owed.settle(reply):
-                        self.fail(self._owed_text(owed), wrong)
-                    replies.append(reply)
-                    break
-                if not owed.optional:
-                    self.fail(self._owed_text(owed), describe_message(message))
-                replies.append(None)
-        return replies
+            longer = [new for reading in readings for new in _extensions(reading, reply, debts)]
+            if not longer:
+                due = next(owed for owed in debts[len(readings[0]) :] if not owed.optional)
+                self.fail(self._owed_text(due), describe_message(message))
+            readings = sorted({len(new): new for new in longer}.values(), key=len, reverse=True)
+        for owed, paid in zip(debts, readings[0], strict=True):
+            if paid is not None and (wrong := owed.settle(paid)):
+                self.fail(self._owed_text(owed), wrong)
+        return readings[0]
 
     def _packet(self, exchange: Exchange, message: Message, awaited: Owed) -> Packet:
         if message.kind != Kind.NORMAL or message.session != exchange.session:

@@ -24,7 +24,7 @@ class Diagnosis(NamedTuple):
 
 
 def _has_crashed(evidence: Evidence) -> bool:
-    return evidence.stop is not None and evidence.stop.kind != "spin"
+    return evidence.stop is not None and evidence.stop.crashed
 
 
 def of_restart(evidence: Evidence) -> Diagnosis:

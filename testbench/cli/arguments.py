@@ -11,7 +11,7 @@ from testbench.targets.target import DEFAULT_TARGET, Target, parse_target
 
 T = TypeVar("T")
 
-TARGET_HELP = "sim://, a serial port or pyserial URL, FILE.elf, qemu:FILE.elf, exec:COMMAND, project:DIR, replay:FILE or tvm://HOST:PORT"  # noqa: E501
+TARGET_HELP = "sim://, a serial port or pyserial URL, usb:SERIAL, FILE.elf, qemu:FILE.elf, exec:COMMAND, project:DIR, replay:FILE or tvm://HOST:PORT"  # noqa: E501
 
 
 def argument_type(parse: Callable[[str], T]) -> Callable[[str], T]:
@@ -26,6 +26,7 @@ def argument_type(parse: Callable[[str], T]) -> Callable[[str], T]:
     return convert
 
 
+size = argument_type(options.size)
 positive = argument_type(options.positive)
 
 

@@ -1,9 +1,9 @@
 """`testbench firmware`: build the C server, list its planted bugs, or describe an ELF."""
 
 import argparse
-from collections.abc import Callable
 from pathlib import Path
 
+from testbench.cli import arguments, subcommands
 from testbench.firmware.bugs import bugs
 from testbench.firmware.build import DEFAULT_HEAP, DEFAULT_RX_BUFFER, OPTIMIZATION_LEVELS, build
 from testbench.firmware.toolchain import BOARDS
@@ -16,23 +16,11 @@ _BUGS_EXAMPLES = "  testbench firmware bugs --describe"
 _INFO_EXAMPLES = "  testbench firmware info firmware.elf"
 EXAMPLES = "\n".join([_BUILD_EXAMPLES, _BUGS_EXAMPLES, _INFO_EXAMPLES])
 
-_Action = Callable[[argparse.Namespace], None]
+run = subcommands.run
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    actions = parser.add_subparsers(title="subcommands", metavar="SUBCOMMAND", required=True)
-
-    def subcommand(name: str, action: _Action, summary: str, examples: str) -> argparse.ArgumentParser:
-        command = actions.add_parser(
-            name,
-            help=summary,
-            description=summary,
-            epilog=f"examples:\n{examples}",
-            formatter_class=parser.formatter_class,
-        )
-        command.set_defaults(action=action)
-        return command
-
+    subcommand = subcommands.Subcommands(parser).add
     _configure_build(subcommand("build", _build, "compile the C server for a board", _BUILD_EXAMPLES))
     listing = subcommand("bugs", _bugs, "list the bugs that --bug can plant, a line each", _BUGS_EXAMPLES)
     listing.add_argument("--describe", action="store_true", help="say what each one is")
@@ -45,7 +33,13 @@ def _configure_build(parser: argparse.ArgumentParser) -> None:
     add("--board", required=True, choices=BOARDS, help="the port to build")
     add("--out", required=True, type=Path, metavar="FILE", help="the executable to write")
     for flag, default in ("--rx-buffer", DEFAULT_RX_BUFFER), ("--heap", DEFAULT_HEAP):
-        add(flag, type=int, default=default, metavar="N", help="its size in bytes (default: %(default)s)")
+        add(
+            flag,
+            type=arguments.size,
+            default=default,
+            metavar="N",
+            help="its size in bytes (default: %(default)s)",
+        )
     add(
         "--source",
         type=Path,
@@ -66,7 +60,7 @@ def _configure_build(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _build(args: argparse.Namespace) -> None:
+def _build(args: argparse.Namespace) -> int:
     build(
         args.board,
         args.out,
@@ -78,21 +72,19 @@ def _build(args: argparse.Namespace) -> None:
         compiler=args.cc,
         cflags=args.cflag,
     )
+    return 0
 
 
-def _bugs(args: argparse.Namespace) -> None:
+def _bugs(args: argparse.Namespace) -> int:
     known = bugs()
     width = max(map(len, known))
     for name, bug in known.items():
         print(f"{name:{width}}  {bug.description}" if args.describe else name)
+    return 0
 
 
-def _info(args: argparse.Namespace) -> None:
+def _info(args: argparse.Namespace) -> int:
     from testbench.emulator.info import describe
 
     print(describe(args.file))
-
-
-def run(args: argparse.Namespace) -> int:
-    args.action(args)
     return 0

@@ -15,7 +15,6 @@ from testbench.errors import (
     HandshakeError,
     LinkClosed,
     ProtocolError,
-    RequestTooLarge,
 )
 from testbench.links.base import Link
 from testbench.protocol import session
@@ -24,7 +23,6 @@ from testbench.protocol.describe import describe
 from testbench.protocol.fields import MalformedPacket
 from testbench.protocol.frames import GUARD, NOISE_SAMPLE, Deframer, Dropped, Frame, encode_frame
 from testbench.protocol.packets import (
-    LENGTH_SIZE,
     SYSTEM_LIB,
     Code,
     CopyFrom,
@@ -111,11 +109,7 @@ class FramedChannel(Channel):
 
     def request(self, request: Request, timeout: float) -> Reply:
         body = CLASSIC.encode(request)
-        if self.max_packet is not None and len(body) - LENGTH_SIZE > self.max_packet:
-            raise RequestTooLarge(
-                f"this request is {len(body) - LENGTH_SIZE:,} bytes, and the device takes {self.max_packet:,}"
-                " at most; it was not sent. Pass large data as a tensor"
-            )
+        self.require_room(body)
         if self._inbox or not self.session:  # what came unasked must not pass for this request's reply
             self._resume(timeout)
         return self._exchange(request, body, timeout)

@@ -121,7 +121,9 @@ class Tensor(Remote):
             start += piece.nbytes
         return self
 
-    def view(self, shape: tuple[int, ...], dtype: npt.DTypeLike | DType | None = None, offset: int = 0) -> Tensor:
+    def view(
+        self, shape: tuple[int, ...], dtype: npt.DTypeLike | DType | None = None, offset: int = 0
+    ) -> Tensor:
         """Another tensor in the same block, from a byte offset. It keeps the block alive."""
         kind = self._ref.dtype if dtype is None else element_type(dtype)
         # Compiled kernels ignore a descriptor's own offset, so this one goes into the address.

@@ -70,9 +70,12 @@ class _FuzzJob:
                 if settings.workers > 1 and not link.traits.disposable:
                     raise UsageError(f"{target.text} is one device, which only one worker can have")
                 players.append(Player(link, settings.timeout, settings.unsafe, settings.plan.may_call))
+                for name in settings.plan.may_call:
+                    players[-1].require(name)
             player = Pair(*players) if settings.against else players[0]
             self._fuzzer = Fuzzer(player, settings.plan, f"{settings.seed}/{index}")
             self._fuzzer.inherit()
+            settings.plan.findings.mkdir(parents=True, exist_ok=True)
             self._links = stack.pop_all()
         self._quota = None if settings.cases is None else len(range(index, settings.cases, settings.workers))
         self._found_at: dict[str, float] = {}
@@ -152,7 +155,6 @@ class Campaign:
     def epochs(self) -> Generator[Progress, None, None]:
         """However it ends, Ctrl-C included, `progress` then has all that the workers found."""
         settings = self.settings
-        settings.plan.findings.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix="testbench-") as scratch:  # only this user can write there
             jobs = [_FuzzJob(settings, index, Path(scratch)) for index in range(settings.workers)]
             pool = Pool(

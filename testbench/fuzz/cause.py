@@ -18,13 +18,13 @@ _SETTING = {"allocation", "DevFreeData", "CopyFromRemote", "GetGlobalFunc"} | {
 def site(failure: Failure) -> str:
     """What went wrong, and where if that is known. It stays the same while a case is shrunk."""
     stop, evidence = failure.evidence.stop, failure.evidence
-    if stop is None:
+    if stop is None or not stop.halted:
         return "damaged reply" if evidence.dropped or evidence.partial else failure.symptom
     if stop.kind == "exit":
         return stop.summary
     names = [place.function for place in stop.chain if place.function]
     telling = next((name for name in names if not _COMMON_END.search(name)), None)
-    what = "spin" if stop.kind == "spin" else "crash"  # a smashed stack crashes in many ways
+    what = "crash" if stop.crashed else "spin"  # a smashed stack crashes in many ways
     return f"{what} in {telling}" if telling else f"{what} with no known caller"
 
 

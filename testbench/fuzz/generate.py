@@ -276,7 +276,11 @@ class Generator:
 
     def _device_call(self) -> None:
         codes = [code for code in SIGNATURES if code not in _STATEFUL and code != Code.DevAllocDataWithScope]
-        for code in self._rng.choices(codes, k=self._rng.randint(1, 3)):
+        rng, number_of_calls = self._rng, self._rng.randint(1, len(codes))
+        with_repeats = rng.random() < 0.5
+        for code in (
+            rng.choices(codes, k=number_of_calls) if with_repeats else rng.sample(codes, number_of_calls)
+        ):
             self._add(Syscall(code, tuple(map(self.value, SIGNATURES[code][0]))))
 
     def _oddity(self) -> None:

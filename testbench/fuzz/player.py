@@ -19,6 +19,7 @@ from testbench.protocol.fields import U64
 from testbench.protocol.frames import encode_frame
 from testbench.protocol.packets import Packet
 from testbench.protocol.session import Kind, Message
+from testbench.protocol.values import ModuleRef
 
 
 @runtime_checkable
@@ -55,6 +56,13 @@ class Player:
         self._bindings: dict[bytes, bytes] = {}
         self._bring_up(self.rig.begin)
         self._start = (self.emulator.snapshot(), self.rig.bookmark()) if self.emulator else None
+
+    def require(self, name: str) -> None:
+        """A function that cases are to call. A misspelt one would make a run that tests nothing."""
+        self.prepare()
+        getter, library = cases.number(cases.GET_FUNCTION), ModuleRef(cases.number(cases.LIBRARY))
+        if not handle_of(self.perform(Action(CLASSIC.encode(packets.Call(getter, (library, name, 1)))))):
+            raise UsageError(f"{self.rig.link.traits.name} has no function {name!r} in its system library")
 
     def _bring_up(self, how: Callable[[], None]) -> None:
         try:

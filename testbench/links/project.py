@@ -27,13 +27,6 @@ _TYPES: dict[str, Callable[[str], Any]] = {
 }
 
 
-class _Lookahead(Deframer):
-    @property
-    def certain(self) -> int:
-        """How many more bytes a device that is well must send. A server may wait for all that is asked."""
-        return min(max(self._missing, 1), _PIECE) if self.partial else 1
-
-
 def _resolve_options(declared: Sequence[Mapping[str, Any]], given: Mapping[str, Any]) -> dict[str, Any]:
     """Servers expect every option that they declare, each in its type."""
     known = {option["name"]: option for option in declared}
@@ -93,14 +86,14 @@ class ProjectLink(Link):
         match self._server.call("open_transport", _CALL_TIMEOUT, options=self._options):
             case {"timeouts": {"session_start_timeout_sec": int(seconds) | float(seconds)}}:
                 self.traits = replace(self.traits, boot_time=seconds)
-        self._lookahead = _Lookahead(0)
+        self._lookahead = Deframer(0)
         self._received = b""
         self._reading: int | None = None  # the id of a read that has outlasted its timeout
 
     def read(self, timeout: float) -> bytes:
         if not self._received:
             if self._reading is None:
-                size = self._lookahead.certain
+                size = min(self._lookahead.due or 1, _PIECE)  # a server may wait for all that is asked
                 self._reading = self._server.post("read_transport", n=size, timeout_sec=timeout)
             self._await(self._reading, timeout)
         data, self._received = self._received, b""

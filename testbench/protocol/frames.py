@@ -129,6 +129,11 @@ class Deframer:
         return bool(self._held) and self._field is not _Field.NONE
 
     @property
+    def due(self) -> int:
+        """How many more bytes a sound sender must send, at the least."""
+        return 0 if self._field is _Field.NONE else self._missing
+
+    @property
     def partial(self) -> str:
         """How far the open frame has come; empty between frames."""
         if self._field is _Field.NONE:

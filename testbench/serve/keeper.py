@@ -46,7 +46,7 @@ class Keeper(LinkWrapper):
         elif self._unanswered_since and time.monotonic() > self._unanswered_since + _SILENCE:
             self._unanswered_since = None
             if not self._stopped and (stop := self.inner.diagnose()):
-                self._stopped = True
+                self._stopped = stop.halted
                 self._tell("does not answer", stop)
         return data
 

@@ -1,0 +1,1 @@
+"""Speed against the peers: `tox -e bench`, and `tox -e bench -- bugs`."""

@@ -1,0 +1,197 @@
+import json
+import random
+from pathlib import Path
+
+import pytest
+
+import testbench
+from testbench import Simulator, UsageError
+from testbench.checks.failure import Symptom
+from testbench.checks.requests import allocation, download
+from testbench.fuzz.case import Action
+from testbench.fuzz.compare import Pair
+from testbench.fuzz.findings import Finding, load_finding
+from testbench.fuzz.fuzzer import Fuzzer, Plan
+from testbench.fuzz.generate import Generator
+from testbench.fuzz.mutate import Mutator
+from testbench.fuzz.player import DeviceLost, Player
+from testbench.fuzz.replay import replay
+from testbench.protocol.classic import CLASSIC
+from testbench.protocol.damage import Damage, Harm
+from testbench.protocol.frames import Drop
+from testbench.protocol.packets import Code, Raised, Shutdown
+from testbench.sim.link import SimulatorLink
+from tests.builds import built
+from tests.checks import broken
+from tests.checks.broken import Broken, dropped, when
+from tests.checks.test_checks import as_board
+
+SAMPLE = Path(__file__).parents[1] / "data" / "findings" / "version-1.json"
+
+
+def fuzz(player, out, cases, seed="0", **plan):
+    fuzzer = Fuzzer(player, Plan(out, **plan), seed)
+    fuzzer.inherit()
+    while fuzzer.cases < cases:
+        fuzzer.step(lambda: True)
+    return fuzzer
+
+
+def on(link, **options):
+    return Player(link, timeout=5, **options)
+
+
+def test_the_simulator_is_sound(tmp_path):
+    calls = ["add", "echo", "fail", "say"]
+    player = on(testbench.open_link("sim://?rx_buffer=1024&heap=1m"), may_call=calls)
+    fuzzer = fuzz(player, tmp_path, 3000, strict=True, may_call=calls)
+    assert (fuzzer.discoveries, fuzzer.unrepeated, fuzzer.warnings) == ({}, 0, {})
+
+
+def test_the_stub_is_sound_and_agrees_with_the_simulator(tmp_path):
+    calls = ["echo", "fail"]
+    with testbench.open_link(built("mps2-an385", rx_buffer=512)) as link:
+        pair = Pair(on(link, may_call=calls), on(testbench.open_link(), may_call=calls))
+        fuzzer = fuzz(pair, tmp_path, 500, strict=True, may_call=calls)
+    assert (fuzzer.discoveries, fuzzer.unrepeated) == ({}, 0)
+
+
+@pytest.mark.parametrize(
+    ("bug", "cause"),
+    [
+        ("dangling-stream", "spin in sync_stream"),
+        ("stale-buffer", "fault after bad-crc"),
+        ("stack-overrun", "crash in minrpc_give_global"),
+        ("use-after-free", "fault after DevFreeData, allocation"),
+        ("off-by-one", "fault after a full buffer"),
+    ],
+)
+def test_one_bug_is_one_small_finding_that_replays_until_it_is_fixed(tmp_path, bug, cause):
+    with testbench.open_link(built("mps2-an385", bug=bug, rx_buffer=512)) as link:
+        assert list(fuzz(on(link), tmp_path, 800).discoveries) == [cause]
+        [path] = (tmp_path / "findings").iterdir()
+        finding = load_finding(path)
+        assert len(replay(finding, link).steps) <= 5
+    assert path.stat().st_size < 4000
+    for sound in built("mps2-an385"), "sim://":
+        with testbench.open_link(sound) as link:
+            assert replay(finding, link) is None
+
+
+def test_a_shallow_bug_does_not_hide_a_deep_one(tmp_path):
+    class TwoBugs(Broken):
+        def _handle(self, event):
+            (broken.hang if dropped(Drop.BAD_CRC)(self, event) else super()._handle)(event)
+
+    fuzzer = fuzz(on(SimulatorLink(TwoBugs(*broken.FAULTS["copy-offset"]))), tmp_path, 500)
+    assert sorted(fuzzer.discoveries) == ["fault after CopyToRemote", "fault after bad-crc"]
+
+
+def test_a_bug_that_takes_several_cases_is_found_without_snapshots(tmp_path):
+    def third_stream_hangs(mcu, request, sound):
+        mcu.notes.append(request)
+        return broken.hang() if len(mcu.notes) == 3 else sound(request)
+
+    device = Broken(*when("request", broken.is_a(Code.DevCreateStream), third_stream_hangs))
+    [discovery] = fuzz(on(SimulatorLink(device)), tmp_path, 1500).discoveries.values()
+    assert [str(action).partition("(")[0] for action in discovery.finding.case] == ["DevCreateStream"] * 3
+
+
+def test_a_board_gets_nothing_wild_no_shutdown_and_no_call_of_its_own_functions(tmp_path):
+    exchanges, called = [], []
+    functions = {name: lambda *args: called.append(args) for name in ("add", "echo", "fail", "say")}
+    simulator = Simulator(512, functions=functions, observer=lambda *exchange: exchanges.append(exchange))
+    fuzz(on(as_board(simulator)), tmp_path, 3000)
+    refusals = {reply.text for _, reply in exchanges if isinstance(reply, Raised)}
+    assert len(refusals) > 50
+    assert not [text for text in refusals if "live block" in text or "not a function" in text]
+    assert Shutdown() not in [request for request, _ in exchanges]
+    assert (called, simulator.heap.blocks, simulator.counters.resets) == ([], {}, 0)
+
+
+def test_a_board_that_does_not_come_back_still_leaves_its_finding(tmp_path):
+    with pytest.raises(DeviceLost):
+        fuzz(on(as_board(Broken(*broken.FAULTS["invalid-escape"]))), tmp_path, 2000)
+    [finding] = map(load_finding, (tmp_path / "findings").iterdir())
+    assert not finding.confirmed
+    assert replay(finding, broken.link_to("invalid-escape")).symptom is Symptom.NEEDS_RESET
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_strict_breach_is_a_warning_unless_strict(tmp_path, strict):
+    fuzzer = fuzz(on(broken.link_to("copy-past-block")), tmp_path, 1500, strict=strict)
+    assert (bool(fuzzer.discoveries), bool(fuzzer.warnings)) == (strict, not strict)
+
+
+def test_a_wild_finding_is_not_replayed_on_a_board_without_unsafe():
+    finding = Finding((Action(CLASSIC.encode(download(0xDEAD0000, 4))),), "wild", clause=6)
+    with pytest.raises(UsageError, match="--unsafe"):
+        replay(finding, as_board(Simulator()))
+    assert replay(finding, as_board(Broken(*broken.FAULTS["unmapped-address"])), unsafe=True)
+
+
+def wrong_result(*args):
+    return 2 if len(args) == 2 else 1
+
+
+def wrong_memory(*args):
+    for tensor in args:
+        if getattr(tensor, "dtype", None) == "float32":
+            tensor.fill(9)
+    return 1
+
+
+@pytest.mark.parametrize("wrong", [wrong_result, wrong_memory])
+def test_against_finds_a_function_that_differs(tmp_path, wrong):
+    def links():
+        return [SimulatorLink(Simulator(512, functions={"f": f})) for f in (wrong, lambda *args: 1)]
+
+    pair = Pair(*(on(link, may_call=["f"]) for link in links()))
+    [discovery] = fuzz(pair, tmp_path, 400, may_call=["f"]).discoveries.values()
+    assert discovery.finding.cause == "differs after call of f"
+    ours, theirs = links()
+    assert replay(discovery.finding, ours, against=theirs).symptom is Symptom.DIFFERS
+    with pytest.raises(UsageError, match="--against"):
+        replay(discovery.finding, ours)
+
+
+def test_an_exception_is_not_taken_for_that_of_a_frame_too_large_before_it():
+    noise = Damage(Harm.INSERT, data=b"\xff\xfd\0\0\0\x40")
+    refused = Action(CLASSIC.encode(allocation(2**62)), damages=(noise,))
+    assert on(testbench.open_link()).play((refused,)).failure is None
+
+
+def test_any_case_survives_its_file(tmp_path):
+    rng = random.Random(0)
+    generator = Generator(rng, ["add"])
+    mutator = Mutator(rng, generator)
+    for index in range(300):
+        case = mutator.mutated(mutator.mutated(generator.case() if index % 9 else generator.large_case()))
+        assert load_finding(Finding(case).write(tmp_path)).case == case
+
+
+@pytest.mark.parametrize("save", [bytes, lambda data: b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n\r\n")])
+def test_a_version_1_finding_still_replays(tmp_path, save):
+    (tmp_path / "saved.json").write_bytes(save(SAMPLE.read_bytes()))
+    finding = load_finding(tmp_path / "saved.json")
+    assert replay(finding, broken.link_to("copy-offset")).symptom is Symptom.WRONG_REPLY
+    assert replay(finding, testbench.open_link()) is None
+
+
+@pytest.mark.parametrize(
+    ("change", "text"),
+    [
+        ({"version": 2}, "of version 2"),
+        ({"format": "other"}, '"format"'),
+        ({"actions": []}, "from 1 to"),
+        ({"actions": [{"packet": "zz"}]}, "hexadecimal"),
+        ({"actions": [{"pakcet": "00"}]}, "unknown key 'pakcet'"),
+        ({"actions": [{"packet": "", "stretch": 2**40}]}, "at most"),
+        ({"actions": [{"packet": "", "damages": [{"harm": "cut", "at": "x"}]}]}, "whole number"),
+        ({"actions": [7]}, "not a finding"),
+    ],
+)
+def test_a_damaged_finding_is_a_clear_error(tmp_path, change, text):
+    (tmp_path / "bad.json").write_text(json.dumps(json.loads(SAMPLE.read_text()) | change))
+    with pytest.raises(UsageError, match=text):
+        load_finding(tmp_path / "bad.json")
