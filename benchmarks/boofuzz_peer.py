@@ -67,7 +67,7 @@ class Board(bf.ITargetConnection):
         return b""
 
     def is_well(self):
-        """The case's own reply is skipped. It cannot pass for the probe's, since no case calls that function."""
+        """The case's own reply is skipped. It cannot pass for the probe's: no case calls that function."""
         receiver = Deframer(1 << 18)
         messages = [decode_message(e.payload) for e in receiver.feed(self.sent) if isinstance(e, Frame)]
         for message in filter(None, messages):

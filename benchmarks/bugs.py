@@ -1,4 +1,4 @@
-"""The time and the cases to the first finding of each planted bug, with and without guidance, and boofuzz's."""
+"""Time and cases to the first finding of each planted bug: guided, unguided, and by boofuzz."""
 
 import tempfile
 import time

@@ -11,6 +11,7 @@ from testbench.checks.rig import DEFAULT_TIMEOUT
 from testbench.checks.runner import CheckResult, Outcome, Runner, Settings
 from testbench.cli import arguments
 from testbench.cli.console import DIM, GREEN, RED, YELLOW, Console
+from testbench.cli.html_flag import add_html
 from testbench.errors import UsageError
 from testbench.files import write_atomically
 from testbench.report.checks import CheckReport
@@ -44,6 +45,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     arguments.add_timeout(parser, DEFAULT_TIMEOUT)
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the results as JSON")
     parser.add_argument("--junit", type=Path, metavar="FILE", help="write the results as JUnit XML")
+    add_html(parser)
     arguments.add_target(parser)
 
 
@@ -97,4 +99,8 @@ def run(args: argparse.Namespace) -> int:
         write_atomically(args.json, report.to_json())
     if args.junit:
         write_atomically(args.junit, report.to_junit())
+    if args.html:
+        from testbench.report.html.checks import check_page
+
+        write_atomically(args.html, check_page(report))
     return 0 if report.passed else 1

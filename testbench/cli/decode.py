@@ -3,6 +3,8 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+from testbench.cli.html_flag import add_html
+from testbench.files import write_atomically
 from testbench.protocol.bare import DIALECTS
 from testbench.text import count
 from testbench.trace.capture import read_capture
@@ -30,20 +32,31 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="text to read (the default), json with an event a line, or tvm for TVM's own log lines",
     )
     parser.add_argument("--dialect", choices=DIALECTS, help="of a TCP connection's packets (found by itself)")
+    add_html(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     line_of = _FORMATS[args.format]
     violations: Counter[str] = Counter()
+    chunks, page = read_capture(args.file), None
+    if args.html:
+        from testbench.report.html.decode import CapturePage
+
+        page = CapturePage(str(args.file))
+        chunks = page.tap(chunks)
 
     def show(event: Event) -> None:
         if type(event) is Violation:
             violations[event.kind] += 1
         if line := line_of(event):
             sys.stdout.write(line + "\n")
+        if page:
+            page.hear(event)
 
-    whole = play(read_capture(args.file), show, args.dialect)
+    whole = play(chunks, show, args.dialect)
     sys.stdout.flush()
+    if page:
+        write_atomically(args.html, page.render(whole))
     if not whole:
         print("the capture is cut in its last line, and was read up to there", file=sys.stderr)
     if violations:

@@ -8,6 +8,7 @@ from pathlib import Path
 from testbench.checks.rig import DEFAULT_TIMEOUT
 from testbench.cli import arguments
 from testbench.cli.console import GREEN, RED, YELLOW, Console
+from testbench.cli.html_flag import add_html
 from testbench.errors import UsageError
 from testbench.files import write_atomically
 from testbench.fuzz.campaign import Campaign, Settings
@@ -41,6 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-guidance", action="store_true", help="measure coverage, but do not steer by it")
     arguments.add_strictness(parser)
     arguments.add_timeout(parser, DEFAULT_TIMEOUT)
+    add_html(parser)
     arguments.add_target(parser)
 
 
@@ -117,6 +119,10 @@ def run(args: argparse.Namespace) -> int:
         )
         for problem in dict.fromkeys(problems):
             print(f"testbench: {printable_lines(problem)}", file=sys.stderr)
+    if args.html:
+        from testbench.report.html.fuzz import fuzz_page
+
+        write_atomically(args.html, fuzz_page(report, interrupted))
     if progress.discoveries:
         return 1
     return max((failure.exit_status for failure in campaign.failures), default=130 if interrupted else 0)

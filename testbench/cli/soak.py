@@ -6,6 +6,7 @@ from testbench.campaign.job import EpochResult
 from testbench.campaign.load import Load
 from testbench.campaign.soak import SoakResult, WorkerReport, soak
 from testbench.cli import arguments
+from testbench.cli.html_flag import add_html
 from testbench.client.channel import DEFAULT_TIMEOUT
 from testbench.errors import UsageError
 from testbench.files import write_atomically
@@ -29,6 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--call", metavar="NAME", help="time this function, called with no arguments")
     parser.add_argument("--json", type=Path, metavar="FILE", help="keep the result, anew after each epoch")
+    add_html(parser)
     arguments.add_timeout(parser, DEFAULT_TIMEOUT)
     arguments.add_target_options(parser)
 
@@ -100,6 +102,10 @@ def run(args: argparse.Namespace) -> int:
             print(f"  latency: {_latency(report)}\n  free memory: {_memory(report)}", flush=True)
         if report.failure:
             print(f"testbench: worker {number}, {printable_lines(str(report.failure))}", file=sys.stderr)
+    if args.html:
+        from testbench.report.html.soak import soak_page
+
+        write_atomically(args.html, soak_page(result))
     if result.interrupted:
         raise KeyboardInterrupt
     return result.exit_status

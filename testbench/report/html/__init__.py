@@ -1,0 +1,1 @@
+"""One self-contained page for each command: a module builds a `Page`, and `page.render` writes it out."""

@@ -1,0 +1,106 @@
+"""The page of `testbench check`."""
+
+from collections import Counter
+
+from testbench.checks.limits import Capacity
+from testbench.checks.runner import CheckResult, Outcome
+from testbench.report.checks import CheckReport
+from testbench.report.html.failure import case
+from testbench.report.html.page import Block, Label, Meter, Page, Section, Table, Tiles, Tone, clipped, render
+from testbench.text import count
+
+_CLAUSES = {
+    1: "Valid requests",
+    2: "Buffer limit",
+    3: "Damaged frames",
+    4: "Malformed packets",
+    5: "Allocation",
+    6: "Wild addresses",
+}
+_TONES = {
+    Outcome.FAILED: Tone.BAD,
+    Outcome.NOT_RUN: Tone.WARN,
+    Outcome.WARNING: Tone.WARN,
+    Outcome.EXPECTED_FAILURE: Tone.WARN,
+    Outcome.SKIPPED: Tone.PLAIN,
+    Outcome.PASSED: Tone.GOOD,
+}
+_INDEXED = 2  # failures that need no index
+
+
+def _badge(result: CheckResult) -> Label:
+    return Label(result.outcome.replace("-", " "), _TONES[result.outcome])
+
+
+def _name(result: CheckResult) -> Label:
+    return Label(result.check.name, anchor=_anchor(result), code=True)
+
+
+def _anchor(result: CheckResult) -> str:
+    return f"check-{result.check.name}" if result.failure else ""
+
+
+def _verdict(report: CheckReport) -> tuple[Tone, str]:
+    counts = Counter(result.outcome for result in report.results)
+    total = count(len(report.results) - counts[Outcome.SKIPPED], "check")
+    if counts[Outcome.FAILED]:
+        return Tone.BAD, f"{counts[Outcome.FAILED]} of {total} failed"
+    if not report.passed:
+        return Tone.BAD, f"{counts[Outcome.NOT_RUN]} of {total} could not run"
+    if known := counts[Outcome.WARNING] + counts[Outcome.EXPECTED_FAILURE]:
+        return Tone.WARN, f"Passed, with {count(known, 'tolerated fault')}"
+    return (
+        (Tone.GOOD, f"{total} passed") if counts[Outcome.PASSED] else (Tone.WARN, "Every check was skipped")
+    )
+
+
+def _tiles(results: list[CheckResult]) -> Tiles:
+    groups: dict[str, list[Label]] = {}
+    for result in sorted(results, key=lambda result: result.check.clause):
+        tile = Label(f"{result.check.name}: {result.outcome}", _TONES[result.outcome], _anchor(result))
+        groups.setdefault(f"{result.check.clause} · {_CLAUSES[result.check.clause]}", []).append(tile)
+    return Tiles(list(groups.items()))
+
+
+def _failures(report: CheckReport, results: list[CheckResult]) -> list[Block]:
+    buffer = report.capacity.exact or report.capacity.advertised
+    cases: list[Block] = []
+    index = []
+    for result in results:
+        check, failure = result.check, result.failure
+        symptom, happened = (failure.symptom, failure.happened) if failure else (result.remark, "")
+        index.append((_name(result), check.clause, symptom, clipped(happened)))
+        if failure:
+            summary = f"Clause {check.clause}. {check.summary}" + f" ({result.remark})" * bool(result.remark)
+            repeat = report.repeat_command(result)
+            cases.append(case(failure, _anchor(result), _badge(result), check.name, summary, repeat, buffer))
+    if len(cases) > _INDEXED or len(cases) < len(results):
+        cases.insert(0, Table(["Check", "Clause", "Symptom", "What happened"], index))
+    return cases
+
+
+def _buffer(capacity: Capacity) -> list[Block]:
+    if capacity.advertised is None:
+        return []
+    sizes = {"Largest that was served": capacity.served, "Smallest that was dropped": capacity.dropped}
+    rows = [(title, Meter(size, capacity.advertised)) for title, size in sizes.items() if size]
+    return [Table(["Payload", "Bytes, against the advertised size"], rows)] if rows else []
+
+
+def check_page(report: CheckReport) -> str:
+    results = report.results
+    failed = [result for result in results if result.outcome is Outcome.FAILED]
+    tolerated = [result for result in results if result.failure and result.outcome is not Outcome.FAILED]
+    rows = [
+        (_badge(result), _name(result), result.check.clause, result.remark or result.check.summary)
+        for result in results
+    ]
+    sections = [
+        Section("Failures", _failures(report, failed)),
+        Section("Tolerated faults", _failures(report, tolerated), "Warnings and expected failures."),
+        Section("Receive buffer", _buffer(report.capacity), f"{str(report.capacity).capitalize()}."),
+        Section("All checks", [Table(["Outcome", "Check", "Clause", "About"], rows)]),
+    ]
+    return render(
+        Page("check", report.target, *_verdict(report), report.tally(), [_tiles(results)], sections)
+    )

@@ -1,0 +1,137 @@
+"""The page of `testbench decode`."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from testbench.protocol.frames import GUARD, OVERHEAD
+from testbench.protocol.packets import BUFFER_OVERHEAD, MAX_PACKET_SIZE, Call, Result
+from testbench.report.html import window
+from testbench.report.html.chart import MAX_POINTS, Pin, Series, chart
+from testbench.report.html.page import Block, Label, Page, Section, Stat, Stats, Table, Timeline, Tone, render
+from testbench.text import count
+from testbench.trace.capture import Chunk
+from testbench.trace.events import Direction, Event, NoiseEvent, ReplyEvent, RequestEvent
+
+_VIOLATIONS_IN_VIEW = 10
+
+
+class _Peaks:
+    """The largest value of each stretch. Stretches double in length as they run out."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.stretch = 1
+        self.peaks: list[int] = []
+
+    def add(self, value: int) -> None:
+        peaks = self.peaks
+        if self.count % self.stretch:
+            peaks[-1] = max(peaks[-1], value)
+        else:
+            if len(peaks) == MAX_POINTS:
+                peaks[:] = map(max, peaks[::2], peaks[1::2])
+                self.stretch *= 2
+            peaks.append(value)
+        self.count += 1
+
+
+def _advertised(event: ReplyEvent) -> int | None:
+    """The size of the receive buffer, if this is the reply that tells it."""
+    request, reply = event.request, event.packet
+    if type(reply) is Result and type(reply.value) is int and type(request) is RequestEvent:
+        asked = request.packet
+        if type(asked) is Call and request.names.get(asked.function) == MAX_PACKET_SIZE and reply.value > 0:
+            return reply.value + BUFFER_OVERHEAD
+    return None
+
+
+class CapturePage:
+    """Let the chunks pass through `tap` on their way to a listener, and give its events to `hear`."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._tape = window.Tape()
+        self._window = window.Window()
+        self._fill = _Peaks()
+        self._pins: list[Pin] = []
+        self._buffer: int | None = None
+        self._bytes: Counter[Direction] = Counter()
+        self._kinds: Counter[type[Event]] = Counter()
+
+    def tap(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        return self._tape.record(chunks)
+
+    def hear(self, event: Event) -> None:
+        wire = self._tape.claim(event)
+        self._bytes[event.direction] += event.size
+        self._kinds[type(event)] += 1
+        if type(event) is NoiseEvent and event.sample == GUARD:
+            return
+        if type(event) is ReplyEvent:
+            self._buffer = _advertised(event) or self._buffer
+        elif event.direction is Direction.TO_DEVICE and event.payload_size is not None:
+            self._fill.add(min(event.payload_size, max(0, event.size - OVERHEAD)))  # a length field can lie
+        self._window.add(event, wire, self._tape.bare, self._buffer)
+        if len(self._pins) < len(self._window.listed):
+            number, kind, _ = self._window.listed[-1]
+            self._pins.append(Pin(max(1, self._fill.count), kind, f"event-{number}"))
+
+    def render(self, whole: bool) -> str:
+        """`whole` is False for a capture that is cut."""
+        shown, violations = self._window, self._window.violations
+        rows = shown.rows()
+        summary = ", ".join(f"{number:,} {kind}" for kind, number in violations.most_common())
+        summary = summary or f"in {count(shown.events, 'event')}"
+        summary += "; the capture is cut in its last line" * (not whole)
+        tone = Tone.BAD if violations else Tone.GOOD if whole and shown.events else Tone.WARN
+        verdict = count(violations.total(), "violation") if violations else "No violations"
+        excerpt = (
+            f"{shown.events - shown.left_out:,} of {shown.events:,} events: the first {window.FIRST},"
+            f" the last {window.LAST}, and {window.AROUND} on each side of each violation that is listed."
+        )
+        sections = [
+            Section("Violations", self._violations()),
+            Section(
+                "Receive buffer", self._chart(), "" if self._buffer else "The capture does not tell its size."
+            ),
+            Section("Conversation", [Timeline(rows)] if rows else [], excerpt if shown.left_out else ""),
+        ]
+        return render(Page("decode", self._name, tone, verdict, summary, [self._stats()], sections))
+
+    def _stats(self) -> Stats:
+        sent, received = (count(self._bytes[direction], "byte") for direction in Direction)
+        stats = [
+            Stat("Requests", f"{self._kinds[RequestEvent]:,}", f"{sent} from the host"),
+            Stat("Replies", f"{self._kinds[ReplyEvent]:,}", f"{received} from the device"),
+        ]
+        if self._buffer and self._fill.peaks:
+            peak = max(self._fill.peaks)
+            tone = Tone.BAD if peak > self._buffer else Tone.PLAIN
+            stats.append(
+                Stat("Largest payload", f"{peak:,}", f"for a buffer of {self._buffer:,} bytes", tone)
+            )
+        return Stats(stats)
+
+    def _violations(self) -> list[Block]:
+        headings, total = ["Event", "Kind", "What happened"], self._window.violations.total()
+        rows = [
+            (number, Label(kind, anchor=f"event-{number}", code=True), text)
+            for number, kind, text in self._window.listed
+        ]
+        blocks: list[Block] = [Table(headings, rows[:_VIOLATIONS_IN_VIEW])] if rows else []
+        if rest := rows[_VIOLATIONS_IN_VIEW:]:
+            unlisted = f"; {total - len(rows):,} others are only counted" * (total > len(rows))
+            blocks.append(Table(headings, rest, f"{len(rest):,} more{unlisted}"))
+        return blocks
+
+    def _chart(self) -> list[Block]:
+        fill = self._fill
+        if not fill.peaks:
+            return []
+        name = "payload" if fill.stretch == 1 else f"largest payload of each {fill.stretch:,} frames"
+        points = [
+            (index * fill.stretch + (fill.stretch + 1) // 2, peak) for index, peak in enumerate(fill.peaks)
+        ]
+        limit = (self._buffer, f"limit: {self._buffer:,}") if self._buffer else None
+        series = [Series(name, points, "bars")]
+        return [chart("Fill, in bytes", "frame from the host", series, limit, self._pins, "violation")]

@@ -1,0 +1,94 @@
+"""A failure of `check` or `fuzz`, as a part of a page."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import zip_longest
+from pathlib import PureWindowsPath
+
+from testbench.checks.failure import Failure, Step, Symptom
+from testbench.errors import Location
+from testbench.protocol.frames import GUARD
+from testbench.report.html.hexdump import dump
+from testbench.report.html.layout import Layout, frames
+from testbench.report.html.page import Call, Case, Label, Message, Meter, Note, Timeline, Tone, clipped
+from testbench.report.html.source import excerpt
+from testbench.text import count
+
+_STEPS_KEPT = 20
+_STEPS_IN_VIEW = 3
+_MESSAGES = 12  # each way in one step
+_EVIDENCE_LINES = 40
+_SOURCE_AROUND = 4
+
+
+def _messages(
+    texts: Sequence[str], layouts: list[Layout], from_host: bool, buffer: int | None, opened: bool
+) -> Iterator[Message | Note]:
+    layouts = [layout for layout in layouts if layout.wire != GUARD]  # a step has no words for that
+    for text, layout in zip_longest(texts[:_MESSAGES], layouts[: min(len(texts), _MESSAGES)]):
+        if layout is None:
+            yield Message(from_host, clipped(text))
+            continue
+        fill = Meter(layout.payload_size, buffer) if buffer and layout.payload_size is not None else None
+        faulty = bool(layout.faults)
+        yield Message(from_host, clipped(text), dump(layout), fill, faulty=faulty, opened=opened or faulty)
+    if len(texts) > _MESSAGES:
+        yield Note(f"{count(len(texts) - _MESSAGES, 'more frame')} left out")
+
+
+def _rows(step: Step, buffer: int | None, opened: bool) -> list[Message | Note]:
+    sent = frames(step.sent, buffer, step.intact)
+    damaged = any(layout.faults for layout in sent)
+    return [
+        *_messages(step.said, sent, True, buffer, opened and not damaged),
+        *_messages(step.replies, frames(step.received), False, None, opened),
+    ]
+
+
+def _timeline(failure: Failure, buffer: int | None) -> Timeline:
+    steps = failure.steps[-_STEPS_KEPT:]
+    rows = [_rows(step, buffer, number == len(steps)) for number, step in enumerate(steps, 1)]
+    damaged = (n for n, step in enumerate(rows) if any(type(row) is Message and row.faulty for row in step))
+    fold = max(0, len(rows) - _STEPS_IN_VIEW)
+    fold = min(fold, max(damaged, default=fold))  # the last damage stays in view: it is the likeliest cause
+    earlier = [row for step in rows[:fold] for row in step]
+    if left_out := len(failure.steps) - len(steps):
+        earlier.insert(0, Note(f"{count(left_out, 'exchange')} left out"))
+    shown = [row for step in rows[fold:] for row in step]
+    if failure.symptom is Symptom.WRONG_REPLY and shown and type(last := shown[-1]) is Message:
+        shown[-1] = replace(last, faulty=last.faulty or not last.from_host)
+    return Timeline([*shown, Note(failure.symptom, Tone.BAD)], earlier)
+
+
+def _call(place: Location, around: int) -> Call:
+    function = place.function or f"{place.address:#010x}"
+    if not place.file:
+        return Call(function, "", "", [])
+    name = PureWindowsPath(place.file).name  # which knows both separators
+    where = f"{name}:{place.line}" + ", inlined" * place.inlined
+    return Call(function, place.file, where, excerpt(place.file, place.line or 0, around))
+
+
+def case(
+    failure: Failure, anchor: str, badge: Label, title: str, summary: str, repeat: str, buffer: int | None
+) -> Case:
+    stop = failure.evidence.stop
+    evidence = replace(failure.evidence, stop=None).lines() + (stop.output.splitlines() if stop else [])
+    if (extra := len(evidence) - _EVIDENCE_LINES) > 0:
+        half = _EVIDENCE_LINES // 2
+        evidence[half:-half] = [f"… {count(extra, 'line')} left out"]
+    chain = stop.chain if stop else ()
+    return Case(
+        anchor,
+        badge,
+        title,
+        summary,
+        clipped(failure.owed),
+        clipped(f"{failure.symptom}: {failure.happened}"),
+        _timeline(failure, buffer),
+        stop.summary if stop else "",
+        [_call(place, 0 if depth else _SOURCE_AROUND) for depth, place in enumerate(chain)],
+        stop.registers if stop else {},
+        [clipped(line) for line in evidence],
+        repeat,
+    )

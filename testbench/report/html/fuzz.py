@@ -1,0 +1,111 @@
+"""The page of `testbench fuzz`."""
+
+from pathlib import PureWindowsPath
+
+from testbench.report.fuzz import FuzzReport
+from testbench.report.html.chart import Pin, Series, chart
+from testbench.report.html.failure import case
+from testbench.report.html.page import (
+    Block,
+    Label,
+    Meter,
+    Note,
+    Page,
+    Section,
+    Stat,
+    Stats,
+    Table,
+    Tone,
+    render,
+)
+from testbench.text import count
+
+_FINDINGS = 100  # that are shown in full
+_FUNCTIONS = 500
+_FUNCTIONS_IN_VIEW = 10
+
+
+def _findings(report: FuzzReport) -> tuple[list[Block], list[Pin]]:
+    progress = report.campaign.progress
+    causes = sorted(progress.discoveries, key=progress.found_at.__getitem__)
+    blocks: list[Block] = []
+    pins, index = [], []
+    for number, cause in enumerate(causes[:_FINDINGS], 1):
+        discovery, anchor, when = progress.discoveries[cause], f"finding-{number}", progress.found_at[cause]
+        finding, badge = discovery.finding, Label(f"finding {number}", Tone.BAD)
+        summary = f"Clause {finding.clause}. Found after {count(discovery.cases, 'case')}, at {when:.1f} s."
+        summary += " It could not be run a second time." * (not finding.confirmed)
+        blocks.append(
+            case(discovery.failure, anchor, badge, cause, summary, report.replay_command(discovery), None)
+        )
+        pins.append(Pin(when, cause, anchor))
+        index.append(
+            (Label(cause, anchor=anchor), finding.clause, discovery.failure.symptom, discovery.cases)
+        )
+    if len(causes) > 1:
+        blocks.insert(0, Table(["Cause", "Clause", "Symptom", "After cases"], index))
+    if len(causes) > _FINDINGS:
+        blocks.append(Note(f"{count(len(causes) - _FINDINGS, 'more finding')} in the campaign's folder"))
+    return blocks, pins
+
+
+def _coverage(report: FuzzReport, pins: list[Pin]) -> list[Block]:
+    campaign = report.campaign
+    if not campaign.history:
+        return []
+    points = [(0.0, 0), *((seconds, blocks) for seconds, _, blocks in campaign.history)]
+    points.append((campaign.progress.seconds, points[-1][1]))
+    series = Series("blocks of code that have run", points, "steps")
+    blocks: list[Block] = [chart("Coverage over time", "seconds", [series], pins=pins, pin_name="finding")]
+    functions = sorted(
+        report.coverage.functions if report.coverage else (), key=lambda f: f.lines_hit - f.lines
+    )
+    rows = [
+        (
+            Label(f.name, code=True),
+            f"{PureWindowsPath(f.file).name}:{f.first_line}",
+            Meter(f.lines_hit, f.lines),
+        )
+        for f in functions[:_FUNCTIONS]
+    ]
+    headings = ["Function, by lines that never ran", "File", "Lines that ran"]
+    if rows:
+        blocks.append(Table(headings, rows[:_FUNCTIONS_IN_VIEW]))
+    if rest := rows[_FUNCTIONS_IN_VIEW:]:
+        blocks.append(Table(headings, rest, f"The next {len(rest):,} of {count(len(functions), 'function')}"))
+    return blocks
+
+
+def _stats(report: FuzzReport) -> Stats:
+    progress = report.campaign.progress
+    stats = [
+        Stat("Cases", f"{progress.cases:,}", f"{progress.cases / (progress.seconds or 1):,.0f} a second")
+    ]
+    if progress.coverage:
+        stats.append(Stat("Blocks", f"{len(progress.coverage):,}", f"corpus of {progress.corpus:,}"))
+    if report.coverage:
+        hit = sum(function.lines_hit for function in report.coverage.functions)
+        lines = sum(function.lines for function in report.coverage.functions)
+        stats.append(Stat("Lines", f"{100 * hit // lines}%", f"{hit:,} of {lines:,} ran"))
+    return Stats(stats)
+
+
+def fuzz_page(report: FuzzReport, interrupted: bool) -> str:
+    campaign = report.campaign
+    settings, progress = campaign.settings, campaign.progress
+    if progress.discoveries:
+        tone, verdict = Tone.BAD, count(len(progress.discoveries), "finding")
+    elif campaign.failures or interrupted:
+        tone, verdict = Tone.BAD if campaign.failures else Tone.WARN, "Stopped early, with no findings"
+    else:
+        tone, verdict = Tone.GOOD, "No findings"
+    summary = f"{count(progress.cases, 'case')} in {progress.seconds:,.1f} s"
+    summary += f" against {settings.against.text}" if settings.against else ""
+    summary += f" (seed {settings.seed})" + ", then interrupted" * interrupted
+    notes = [Note(str(failure), Tone.BAD) for failure in campaign.failures]
+    notes += [Note(remark, Tone.WARN) for remark in report.remarks()]
+    findings, pins = _findings(report)
+    sections = [Section("Findings", findings), Section("Coverage", _coverage(report, pins))]
+    return render(
+        Page("fuzz", settings.target.text, tone, verdict, summary, [_stats(report), *notes], sections)
+    )

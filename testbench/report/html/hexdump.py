@@ -1,0 +1,75 @@
+"""A layout as hex of bounded size: both its ends, and the surroundings of what is wrong with it."""
+
+from bisect import bisect_right
+from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
+
+from testbench.report.html.layout import Field, Layout
+from testbench.text import count
+
+_WHOLE = 160  # bytes; up to here nothing is left out
+_HEAD, _TAIL, _AROUND = 80, 16, 12
+_PADDINGS = 4  # whose surroundings are shown
+
+
+class Span(NamedTuple):
+    text: str
+    style: str  # "", "escape", "padding", "fault" or "gap"
+
+
+@dataclass(frozen=True)
+class Dump:
+    size: int
+    fields: list[tuple[Field, list[Span]]]
+    cut: bool
+    faults: list[str]
+
+
+def _shown(layout: Layout) -> list[int]:
+    size = len(layout.wire)
+    if size <= _WHOLE:
+        return list(range(size))
+    spots = [fault.where.start for fault in layout.faults]
+    spots += [run.start for run in layout.stuffing if layout.is_padding(run)][:_PADDINGS]
+    shown = {*range(_HEAD), *range(size - _TAIL, size)}
+    for spot in spots:
+        shown.update(range(max(0, spot - _AROUND), min(size, spot + _AROUND)))
+    return sorted(shown)
+
+
+def _style(layout: Layout, index: int) -> str:
+    if any(index in fault.where for fault in layout.faults):
+        return "fault"
+    after = bisect_right(layout.stuffing, index, key=lambda run: run.start)
+    if after and index in (run := layout.stuffing[after - 1]):
+        return "padding" if layout.is_padding(run) else "escape"
+    return ""
+
+
+def _spans(layout: Layout, where: range, shown: list[int]) -> list[Span]:
+    spans, position = [], where.start
+
+    def skip_to(index: int) -> None:
+        if index > position:
+            spans.append(Span(count(index - position, "more byte"), "gap"))
+
+    indices = enumerate(index for index in shown if index in where)
+    # Within a run of neighbours, an index less its rank is constant.
+    for (_, style), group in groupby(indices, lambda pair: (pair[1] - pair[0], _style(layout, pair[1]))):
+        run = [index for _, index in group]
+        skip_to(run[0])
+        position = run[-1] + 1
+        spans.append(Span(layout.wire[run[0] : position].hex(" "), style))
+    skip_to(where.stop)
+    return spans
+
+
+def dump(layout: Layout) -> Dump:
+    shown = _shown(layout)
+    return Dump(
+        len(layout.wire),
+        [(name, _spans(layout, where, shown)) for name, where in layout.fields.items()],
+        any(not fault.where for fault in layout.faults),
+        list(dict.fromkeys(fault.why for fault in layout.faults)),
+    )

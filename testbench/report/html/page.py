@@ -1,0 +1,179 @@
+"""What a page is made of. It holds plain text only; the templates alone make markup."""
+
+import base64
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cache
+from importlib.resources import files
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from testbench.report.html.chart import Chart
+from testbench.report.html.hexdump import Dump
+from testbench.report.html.source import Excerpt
+from testbench.text import printable
+
+_TEXT_LIMIT = 600  # characters of one line from a device
+
+
+class Tone(StrEnum):
+    GOOD = "good"
+    BAD = "bad"
+    WARN = "warn"
+    PLAIN = "plain"
+
+
+@dataclass(frozen=True)
+class Stat:
+    label: str
+    value: str
+    note: str = ""
+    tone: Tone = Tone.PLAIN
+
+
+@dataclass(frozen=True)
+class Stats:
+    items: Sequence[Stat]
+
+
+@dataclass(frozen=True)
+class Label:
+    """A table's cell or a tile, which may lead to a place on the page."""
+
+    text: str
+    tone: Tone | None = None
+    anchor: str = ""
+    code: bool = False
+
+
+@dataclass(frozen=True)
+class Meter:
+    used: int
+    limit: int
+
+    @property
+    def percent(self) -> float:
+        return round(100 * min(1, self.used / max(1, self.limit)), 1)
+
+
+@dataclass(frozen=True)
+class Table:
+    """Numbers are set to the right. With a `fold`, the table is closed under that title."""
+
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str | int | Label | Meter | None]]
+    fold: str = ""
+
+
+@dataclass(frozen=True)
+class Tiles:
+    groups: Sequence[tuple[str, Sequence[Label]]]
+
+
+@dataclass(frozen=True)
+class Message:
+    """An arrow of a timeline."""
+
+    from_host: bool
+    text: str
+    dump: Dump | None = None
+    fill: Meter | None = None  # of the device's receive buffer
+    stamp: str = ""
+    faulty: bool = False
+    opened: bool = False  # its bytes show without a click
+    anchor: str = ""
+
+
+@dataclass(frozen=True)
+class Note:
+    """A line that belongs to neither end of a timeline, or one by itself."""
+
+    text: str
+    tone: Tone = Tone.PLAIN
+    anchor: str = ""
+
+
+@dataclass(frozen=True)
+class Timeline:
+    rows: Sequence[Message | Note]
+    earlier: Sequence[Message | Note] = ()  # folded away
+
+
+@dataclass(frozen=True)
+class Call:
+    function: str
+    file: str
+    place: str
+    excerpt: Excerpt
+
+
+@dataclass(frozen=True)
+class Case:
+    """One failure."""
+
+    anchor: str
+    badge: Label
+    title: str
+    summary: str
+    owed: str
+    happened: str
+    timeline: Timeline
+    stop: str
+    chain: Sequence[Call]
+    registers: dict[str, int]
+    evidence: Sequence[str]
+    repeat: str
+
+
+Block = Stats | Table | Tiles | Note | Timeline | Case | Chart
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: Sequence[Block]  # a section with none is left out
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Page:
+    command: str
+    subject: str
+    tone: Tone
+    verdict: str
+    summary: str
+    lead: Sequence[Block]
+    sections: Sequence[Section]
+
+
+def clipped(text: str) -> str:
+    return text if len(text) <= _TEXT_LIMIT else f"{text[:_TEXT_LIMIT]}… ({len(text):,} characters in all)"
+
+
+def _inert(value: object) -> object:
+    """Escaping stops markup, but not the controls that hide or reorder text."""
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_inert,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["kind"] = lambda value: type(value).__name__
+    environment.filters["grouped"] = "{:,}".format
+    return environment
+
+
+def render(page: Page) -> str:
+    style = (files(__package__) / "templates" / "style.css").read_text("utf-8")
+    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+    return _environment().get_template("page.html").render(page=page, style=Markup(style), digest=digest)

@@ -1,0 +1,112 @@
+"""The page of `testbench soak`."""
+
+from testbench.campaign.soak import SoakResult, WorkerReport
+from testbench.report.html.chart import Pin, Series, chart
+from testbench.report.html.page import Block, Note, Page, Section, Stat, Stats, Table, Tone, clipped, render
+from testbench.text import count
+
+_LAST_EPOCHS = 200  # that get a row
+_ERROR_EPOCHS = 100  # the first with errors get one too
+_HEADINGS = ["Epoch", "Min µs", "Median µs", "p99 µs", "Max µs", "Count", "Bytes/s", "Errors", "First error"]
+
+
+def _stats(worker: WorkerReport) -> Stats:
+    drift, memory = worker.drift, worker.memory
+    latency, loss = (
+        Stat("Median latency", "n/a", "too few epochs to judge"),
+        Stat("Memory lost", "n/a", "not measured"),
+    )
+    if drift:
+        course = f"{'drifted' if drift.drifted else 'no drift'} from {drift.early_us:,.0f} µs"
+        latency = Stat(
+            latency.label, f"{drift.late_us:,.0f} µs", course, Tone.WARN if drift.drifted else Tone.PLAIN
+        )
+    elif worker.epochs[-1].median_us is not None:
+        latency = Stat(latency.label, f"{worker.epochs[-1].median_us:,} µs", "too few epochs to judge drift")
+    if memory:
+        course = (
+            "and still shrinking" if memory.leaking else "then it held" if memory.lost_bytes else "it held"
+        )
+        loss = Stat(
+            loss.label, count(memory.lost_bytes, "byte"), course, Tone.BAD if memory.leaking else Tone.PLAIN
+        )
+    timed = count(sum(epoch.count for epoch in worker.epochs), "timed request")
+    errors = Stat(
+        "Errors", f"{worker.errors:,}", f"beside {timed}", Tone.BAD if worker.errors else Tone.PLAIN
+    )
+    return Stats([latency, errors, loss])
+
+
+def _epochs(worker: WorkerReport) -> list[Block]:
+    epochs = list(enumerate(worker.epochs, 1))
+    faulty = [(number, epoch) for number, epoch in epochs if epoch.errors][:_ERROR_EPOCHS]
+    blocks: list[Block] = [_stats(worker)]
+    if faulty:
+        blocks.append(
+            Note(clipped(f"First error, in epoch {faulty[0][0]}: {faulty[0][1].first_error}"), Tone.BAD)
+        )
+    medians = [(number, epoch.median_us) for number, epoch in epochs if epoch.median_us is not None]
+    tails = [(number, epoch.p99_us) for number, epoch in epochs if epoch.p99_us is not None]
+    if medians:
+        pins = [Pin(number, f"epoch {number}: {count(epoch.errors, 'error')}") for number, epoch in faulty]
+        series = [Series("median", medians), Series("p99", tails)]
+        blocks.append(chart("Latency by epoch, in µs", "epoch", series, pins=pins, pin_name="errors"))
+    if worker.memory and worker.memory.lost_bytes:
+        free = [(number, epoch.free_bytes) for number, epoch in epochs if epoch.free_bytes is not None]
+        tops = [(number, epoch.heap_top) for number, epoch in epochs if epoch.heap_top is not None]
+        rise = [(number, max(0, top - tops[0][1])) for number, top in tops]
+        memory = Series("largest free block", free) if free else Series("rise of the heap's top", rise)
+        blocks.append(chart("Memory by epoch, in bytes", "epoch", [memory]))
+    rows = [
+        (
+            n,
+            e.min_us,
+            e.median_us,
+            e.p99_us,
+            e.max_us,
+            e.count,
+            round(e.throughput),
+            e.errors,
+            clipped(e.first_error),
+        )
+        for n, e in sorted(dict(faulty + epochs[-_LAST_EPOCHS:]).items())
+    ]
+    fold = "Every epoch" if len(rows) == len(epochs) else f"{len(rows):,} of {count(len(epochs), 'epoch')}"
+    return [*blocks, Table(_HEADINGS, rows, fold)]
+
+
+def _trouble(worker: WorkerReport) -> str:
+    if worker.failure:
+        return "dropped out"
+    return "had errors" if worker.errors else "leaks memory" if worker.exit_status else ""
+
+
+def _verdict(result: SoakResult) -> tuple[Tone, str]:
+    workers = result.workers
+    troubles = [trouble for trouble in map(_trouble, workers) if trouble]
+    if troubles and len(workers) == 1:
+        return Tone.BAD, f"The device {troubles[0]}"
+    if troubles:
+        return Tone.BAD, f"{len(troubles)} of {len(workers)} devices failed"
+    if any(worker.drift and worker.drift.drifted for worker in workers):
+        return Tone.WARN, "No errors, but latency drifted"
+    return (
+        Tone.WARN if result.interrupted else Tone.GOOD,
+        "No errors" + " until interrupted" * result.interrupted,
+    )
+
+
+def soak_page(result: SoakResult) -> str:
+    workers = result.workers
+    sections, notes = [], []
+    for number, worker in enumerate(workers, 1):
+        sections.append(Section(f"Worker {number}", _epochs(worker) if worker.epochs else [], worker.target))
+        if worker.failure:
+            notes.append(Note(clipped(f"Worker {number}, {worker.failure}"), Tone.BAD))
+        elif _trouble(worker) and len(workers) > 1:
+            notes.append(Note(f"Worker {number}, {worker.target}, {_trouble(worker)}", Tone.BAD))
+    summary = (
+        f"{count(max(len(worker.epochs) for worker in workers), 'epoch')} on {count(len(workers), 'device')}"
+    )
+    subject = ", ".join(dict.fromkeys(worker.target for worker in workers))
+    return render(Page("soak", subject, *_verdict(result), summary, notes, sections))

@@ -1,0 +1,37 @@
+"""Lines of the firmware's source. An ELF can name any path, so only what looks like source is read."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+MAX_FILE = 1 << 20
+_MAX_LINE = 200
+_SUFFIXES = {".c", ".h", ".cc", ".cpp", ".cxx", ".hh", ".hpp", ".inc", ".ino", ".rs", ".s", ".zig"}
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
+    named: bool
+
+
+Excerpt = list[Line]
+
+
+def excerpt(file: str, line: int, around: int) -> Excerpt:
+    """Empty if there is no such line to show."""
+    try:
+        path = Path(file).resolve()
+        if path.suffix.lower() not in _SUFFIXES or not path.is_file() or path.stat().st_size > MAX_FILE:
+            return []
+        lines = path.read_text("utf-8-sig", "replace").removesuffix("\n").split("\n")
+    except (OSError, ValueError, RuntimeError):  # the last two for a NUL in the name, and a loop of links
+        return []
+    if not 1 <= line <= len(lines):
+        return []
+    numbers = range(max(1, line - around), min(len(lines), line + around) + 1)
+    texts = [lines[number - 1].expandtabs(4).rstrip() for number in numbers]
+    indent = min((len(text) - len(text.lstrip()) for text in texts if text), default=0)
+    return [
+        Line(number, text[indent : indent + _MAX_LINE], number == line)
+        for number, text in zip(numbers, texts, strict=True)
+    ]

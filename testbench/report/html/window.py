@@ -1,0 +1,156 @@
+"""The part of a capture that its page shows, chosen as it streams by, in bounded memory."""
+
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from testbench.protocol.bare import is_bare
+from testbench.protocol.codec import HEAD
+from testbench.report.html.hexdump import dump
+from testbench.report.html.layout import Field, Layout, bare_packet, frames, one_field
+from testbench.report.html.page import Message, Meter, Note, Tone, clipped
+from testbench.text import count
+from testbench.trace.capture import Chunk, Mark
+from testbench.trace.events import Direction, Event, GreetingEvent, ResetEvent, Violation, ViolationKind
+from testbench.trace.lines import summary
+from testbench.trace.listener import BUFFER
+
+FIRST, LAST = 300, 50  # events
+AROUND = 5  # events on each side of a violation
+VIOLATIONS = 200  # that are shown, whatever their kinds
+OF_EACH_KIND = 10  # that are shown even after those, so that a flood of one kind hides no other
+MAX_WIRE = 2 * BUFFER + 1024  # a full buffer of `ff`; the bytes of a larger event are not kept
+
+_BLAMED = {
+    ViolationKind.WRONG_SESSION: (Field.SESSION, "not the current session"),
+    ViolationKind.WRONG_REPLY: (Field.CODE, "not the reply that was due"),
+}
+
+
+class Tape:
+    """The bytes that no event has claimed yet. Events cover each byte once and in order, so sizes suffice."""
+
+    def __init__(self) -> None:
+        self._held = {direction: bytearray() for direction in Direction}
+        self._fed = dict.fromkeys(Direction, 0)
+        self._claimed = dict.fromkeys(Direction, 0)
+        self._resets: deque[dict[Direction, int]] = deque()
+        self._opening = b""
+
+    @property
+    def bare(self) -> bool:
+        return is_bare(self._opening)
+
+    def record(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        for chunk in chunks:
+            if chunk.mark is Mark.RESET:
+                self._resets.append(dict(self._fed))
+            if len(self._opening) < HEAD.size and chunk.direction is Direction.TO_DEVICE:
+                self._opening += chunk.data[: HEAD.size]
+            held = self._held[chunk.direction]
+            del held[:-MAX_WIRE]
+            held += chunk.data
+            self._fed[chunk.direction] += len(chunk.data)
+            yield chunk
+
+    def claim(self, event: Event) -> bytes:
+        if type(event) is ResetEvent:  # a TCP connection that lost its way ends in bytes with no event
+            self._claimed = self._resets.popleft()
+        direction, held = event.direction, self._held[event.direction]
+        start = self._claimed[direction] - (self._fed[direction] - len(held))
+        self._claimed[direction] += event.size
+        return bytes(held[start : start + event.size]) if start >= 0 and event.size <= MAX_WIRE else b""
+
+
+@dataclass(slots=True)
+class _Entry:
+    number: int
+    event: Event
+    wire: bytes
+    bare: bool
+    buffer: int | None
+    kept: bool
+    fault: ViolationKind | None = None
+
+    def row(self) -> Message | Note:
+        event, text = self.event, clipped(summary(self.event))
+        anchor = f"event-{self.number}" if type(event) is Violation else ""
+        if not event.size:
+            return Note(text, Tone.BAD if anchor else Tone.PLAIN, anchor)
+        from_host = event.direction is Direction.TO_DEVICE
+        layout = self._layout(self.buffer if from_host else None) if self.wire else None
+        size = layout.payload_size if layout and layout.payload_size is not None else event.payload_size
+        return Message(
+            from_host,
+            text,
+            dump(layout) if layout else None,
+            Meter(size, self.buffer) if from_host and self.buffer and size is not None else None,
+            f"#{self.number:,}" + ("" if event.time is None else f" · {event.time:.6f} s"),
+            faulty=bool(self.fault),
+            opened=bool(self.fault),
+            anchor=anchor,
+        )
+
+    def _layout(self, buffer: int | None) -> Layout:
+        if type(self.event) is GreetingEvent:
+            return one_field(self.wire, Field.BODY)
+        layout = bare_packet(self.wire) if self.bare else frames(self.wire, buffer)[0]
+        if self.fault in _BLAMED:
+            layout.blame(*_BLAMED[self.fault])
+        return layout
+
+
+class Window:
+    """An event is put into words only as it leaves the last few, when it is known to be shown."""
+
+    def __init__(self) -> None:
+        self.events = 0
+        self.violations: Counter[ViolationKind] = Counter()
+        self.listed: list[tuple[int, ViolationKind, str]] = []  # violations shown, by event number
+        self.left_out = 0
+        self._recent: deque[_Entry] = deque()
+        self._rows: list[Message | Note] = []
+        self._keep_until = FIRST
+        self._gap = 0
+
+    def add(self, event: Event, wire: bytes, bare: bool, buffer: int | None) -> None:
+        self.events += 1
+        entry = _Entry(self.events, event, wire, bare, buffer, self.events <= self._keep_until)
+        self._recent.append(entry)
+        if type(event) is Violation:
+            entry.fault = event.kind
+            self._violated(event)
+        if len(self._recent) > LAST:
+            self._retire(self._recent.popleft())
+
+    def rows(self) -> list[Message | Note]:
+        while self._recent:
+            self._recent[0].kept = True
+            self._retire(self._recent.popleft())
+        return self._rows
+
+    def _violated(self, violation: Violation) -> None:
+        self.violations[violation.kind] += 1
+        back = 0  # how far back the packet at fault is, if it is still here
+        if not violation.size:
+            for distance, entry in enumerate(reversed(self._recent)):
+                event = entry.event
+                if event.offset == violation.offset and event.size and event.direction is violation.direction:
+                    entry.fault, back = violation.kind, distance
+                    break
+        if len(self.listed) < VIOLATIONS or self.violations[violation.kind] <= OF_EACH_KIND:
+            self.listed.append((self.events, violation.kind, clipped(violation.text)))
+            self._keep_until = max(self._keep_until, self.events + AROUND)
+            for distance, entry in enumerate(islice(reversed(self._recent), back + AROUND + 1)):
+                entry.kept |= distance <= AROUND or distance >= back - AROUND
+
+    def _retire(self, entry: _Entry) -> None:
+        if not entry.kept:
+            self._gap += 1
+            self.left_out += 1
+            return
+        if self._gap:
+            self._rows.append(Note(f"{count(self._gap, 'event')} left out"))
+            self._gap = 0
+        self._rows.append(entry.row())
