@@ -10,7 +10,7 @@ from testbench.fuzz.replay import replay
 from testbench.targets.target import DEFAULT_TARGET, parse_target
 from testbench.text import count, printable
 from testbench.trace.channel import LoggingLink
-from testbench.trace.log import Printer
+from testbench.trace.log import printer
 
 EXAMPLES = """\
   testbench replay fuzz-out/findings --target firmware.elf
@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
             name = printable(str(path))
             if not args.quiet:
                 console.line(f"replaying {name}")
-            watched = link if args.quiet else LoggingLink(link, Printer(sys.stdout))
+            watched = link if args.quiet else LoggingLink(link, printer(sys.stdout))
             failure = replay(finding, watched, args.timeout, args.unsafe, against)
             failing += failure is not None
             verdict = console.paint("still fails", RED) if failure else console.paint("passes", GREEN)

@@ -39,6 +39,7 @@ _LOGS_KEPT = 8
 _LOG_LIMIT = 1024  # bytes of one line that an error repeats
 _FIRST_RETRY, _LAST_RETRY = 0.25, 2.0  # seconds; doubling lets a slow device answer the newest nonce
 _SMALL_FRAME = 128  # bytes that are no burst to speak of
+_NORMAL, _LOG, _TERMINATE = Kind.NORMAL, Kind.LOG, Kind.TERMINATE  # looking a member up in its enum is slow
 
 
 class FramedChannel(Channel):
@@ -78,7 +79,7 @@ class FramedChannel(Channel):
                     self.forget()
                     return
                 echoes |= message == session.start_init(self.nonce)
-                if message.kind == Kind.TERMINATE:  # it has only just booted, and may have missed the hello
+                if message.kind == _TERMINATE:  # it has only just booted, and may have missed the hello
                     wait = _FIRST_RETRY
                     until = min(until, time.monotonic() + wait + on_the_wire)
             left = min(left - wait, deadline - time.monotonic())  # virtual time passes without the clock
@@ -131,7 +132,7 @@ class FramedChannel(Channel):
         current, self.session = self.session, NO_SESSION
         if self._noise or self._dropped:
             self.forget()
-        frame = encode_frame(Message(current, Kind.NORMAL, body).encode())
+        frame = encode_frame(Message(current, _NORMAL, body).encode())
         allowed = timeout
         if self.link.traits.byte_time:
             allowed += self.wire_time(
@@ -140,10 +141,10 @@ class FramedChannel(Channel):
         deadline = time.monotonic() + allowed
         self.send(frame, allowed)
         while message := self.receive(deadline):
-            if message.kind == Kind.TERMINATE:
+            if message.kind == _TERMINATE:
                 self.boots += 1
                 raise DeviceReset(f"the device reset during {describe(request)}", self.evidence())
-            if message.session == current and message.kind == Kind.NORMAL:
+            if message.session == current and message.kind == _NORMAL:
                 reply = self._decode(request, message.body)
                 self.session = current
                 self._longest_answered = max(self._longest_answered, len(frame))
@@ -199,11 +200,11 @@ class FramedChannel(Channel):
                     self._dropped.append(
                         f"a payload of {count(len(event.payload), 'byte')} has no session header"
                     )
-                elif message.kind == Kind.LOG:
+                elif message.kind == _LOG:
                     self._logs.append(message.body[:_LOG_LIMIT].decode("utf-8", "backslashreplace").rstrip())
                     device_log.info("%s", printable(message.body.rstrip()))
                 else:
-                    self._terminates += message.kind == Kind.TERMINATE
+                    self._terminates += message.kind == _TERMINATE
                     self._inbox.append(message)
             elif isinstance(event, Dropped):
                 self._dropped.append(str(event))

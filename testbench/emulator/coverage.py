@@ -1,6 +1,7 @@
 """Which code has run, by block, and what that means in functions and source lines."""
 
 import bisect
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,9 @@ from pathlib import Path
 from testbench.emulator.elf import load
 from testbench.emulator.unwind import unwinder_for
 from testbench.text import printable
+
+# The compiler's own routines, such as soft floats, which no user wants to see covered.
+_TOOLCHAIN = re.compile(r"compiler_rt|libgcc|newlib|[/\\]lib[/\\]std[/\\]")
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,7 @@ def summarize(path: Path, coverage: Coverage) -> Summary:
             hit = bisect.bisect_left(ran, line.start) < bisect.bisect_left(ran, line.end)
             # A line that only calls an inlined function has no code of its own, but runs when that does.
             for place in source.locate(line.start):
-                if place.file and place.line:
+                if place.file and place.line and not _TOOLCHAIN.search(place.file):
                     files[place.file][place.line] = hit or files[place.file].get(place.line, False)
                     if place.function:
                         functions[place.file, place.function].add(place.line)

@@ -53,6 +53,7 @@ class Progress:
     warnings: Counter[str] = field(default_factory=Counter)
     unrepeated: int = 0
     done: bool = False
+    buffer: int | None = None  # the size that the device advertises
 
 
 class _FuzzJob:
@@ -121,6 +122,7 @@ class _FuzzJob:
             fuzzer.warnings,
             fuzzer.unrepeated,
             self._is_done(),
+            fuzzer.player.rig.capacity.advertised,
         )
         write_atomically(self.progress_file, pickle.dumps(progress))
 
@@ -140,6 +142,7 @@ def _total(jobs: list[_FuzzJob], failed: set[int]) -> Progress:
         total.discoveries = part.discoveries | total.discoveries
         total.found_at = part.found_at | total.found_at
         total.warnings += part.warnings
+        total.buffer = part.buffer
         total.unrepeated += part.unrepeated
         total.done &= part.done or index in failed
     return total
@@ -157,9 +160,8 @@ class Campaign:
         settings = self.settings
         with tempfile.TemporaryDirectory(prefix="testbench-") as scratch:  # only this user can write there
             jobs = [_FuzzJob(settings, index, Path(scratch)) for index in range(settings.workers)]
-            pool = Pool(
-                jobs, patience=120 + 60 * settings.timeout
-            )  # a case can meet many timeouts and a reset
+            patience = 120 + 60 * settings.timeout  # a case can meet many timeouts and a reset
+            pool = Pool(jobs, patience=patience)
             try:
                 with pool:
                     while not self.progress.done:

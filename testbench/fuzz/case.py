@@ -131,7 +131,7 @@ def stretched(body: bytes, payload_size: int, fill: Fill, frame: bytes) -> bytes
     """The packet grown to a payload's size: in its data or its name if it has one, and else at its end."""
     missing = max(0, payload_size - HEADER_SIZE - len(body))
     filler = {
-        Fill.PLAIN: lambda: pattern(missing).replace(b"\0", b"0"),
+        Fill.PLAIN: lambda: pattern(missing),
         Fill.ESCAPES: lambda: b"\xff" * missing,
         Fill.FRAMES: lambda: (frame + pattern(max(0, missing - 2 * len(frame))) + frame)[:missing],
     }[fill]()
@@ -144,5 +144,6 @@ def stretched(body: bytes, payload_size: int, fill: Fill, frame: bytes) -> bytes
             grown = data + filler
             return CLASSIC.encode(CopyTo(replace(tensor, shape=(len(grown),)), grown))
         case Syscall(Code.GetGlobalFunc, (str(name),)):
-            return CLASSIC.encode(Syscall(packet.code, (name + filler.decode("utf-8", "surrogateescape"),)))
+            tail = "x" * missing if fill is Fill.PLAIN else filler.decode("utf-8", "surrogateescape")
+            return CLASSIC.encode(Syscall(packet.code, (name + tail,)))
     return with_length(body + filler)

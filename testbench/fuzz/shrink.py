@@ -8,23 +8,22 @@ from typing import Any
 from testbench.checks import requests
 from testbench.checks.model import ABSENT
 from testbench.errors import UsageError
-from testbench.fuzz.case import Action, Case, Fill
+from testbench.fuzz.case import Action, Case, Fill, stretched
 from testbench.protocol.classic import CLASSIC
 from testbench.protocol.damage import Harm
 from testbench.protocol.fields import MalformedPacket
 from testbench.protocol.packets import Call, CopyFrom, CopyTo, Packet, Syscall, allocation_size
 
 _PLAINEST = CLASSIC.encode(requests.lookup(ABSENT))
+_MODEST_SIZES = 128, 256, 1024
 
 
 def _weight(case: Case) -> tuple[int, ...]:
     return (
         len(case),
+        sum(action.stretch is not None for action in case),
         sum(action.packet not in (None, _PLAINEST) for action in case),
-        sum(
-            len(a.damages) + (a.stretch is not None) + (a.fill is not Fill.PLAIN) + bool(a.split)
-            for a in case
-        ),
+        sum(len(a.damages) + (a.fill is not Fill.PLAIN) + bool(a.split) for a in case),
         sum(action.packet is not None for action in case),
         sum(damage.harm not in (Harm.CRC, Harm.CUT) for action in case for damage in action.damages),
         sum(len(a.packet or b"") + sum(len(damage.data) for damage in a.damages) for a in case),
@@ -57,6 +56,13 @@ def _plainer_packets(packet: Packet) -> Iterator[Packet]:
                 yield replace(packet, args=args[:at] + args[at + 1 :])
 
 
+def _grown(action: Action) -> Iterator[bytes]:
+    """A bug that a full buffer shows may only need a request that is long."""
+    for size in _MODEST_SIZES:
+        with suppress(UsageError):
+            yield stretched(action.packet or b"", size, Fill.PLAIN, b"")
+
+
 def _plainer(action: Action) -> Iterator[Action]:
     if action.packet is None:
         return
@@ -67,6 +73,7 @@ def _plainer(action: Action) -> Iterator[Action]:
     yield replace(action, fill=Fill.PLAIN)
     if action.stretch is not None:
         yield from (replace(action, stretch=stretch) for stretch in (None, 0, 1))
+        yield from (replace(action, packet=packet, stretch=None) for packet in _grown(action))
     for at, damage in enumerate(action.damages):
         before, after = action.damages[:at], action.damages[at + 1 :]
         yield replace(action, damages=before + after)

@@ -23,6 +23,7 @@ from testbench.protocol.values import (
 
 _OBJECT = struct.Struct("<IQ")
 _REMOTE_OBJECT_INDEX = 9
+_SHORT_CODE_LISTS = [struct.Struct(f"<{count}i") for count in range(16)]
 
 
 def _read_object(data: bytes, at: int) -> tuple[ObjectRef, int]:
@@ -71,7 +72,8 @@ class Classic(Dialect):
 
     def _read_sequence(self, data: bytes, at: int) -> tuple[tuple[Value, ...], int]:
         count, at = fields.read_count(data, at)
-        codes = struct.unpack_from(f"<{count}i", data, at)
+        layout = _SHORT_CODE_LISTS[count] if count < len(_SHORT_CODE_LISTS) else struct.Struct(f"<{count}i")
+        codes = layout.unpack_from(data, at)
         at += 4 * count
         values = []
         for code in codes:

@@ -39,10 +39,12 @@ def number_reader(layout: struct.Struct, wrap: Callable[[Any], T]) -> Callable[[
     return lambda data, at: (wrap(unpack(data, at)[0]), at + size)
 
 
-read_i32 = number_reader(I32, int)
-read_i64 = number_reader(I64, int)
-read_u64 = number_reader(U64, int)
-read_f64 = number_reader(F64, float)
+def _plain_reader(layout: struct.Struct) -> Callable[[bytes, int], tuple[Any, int]]:
+    unpack, size = layout.unpack_from, layout.size
+    return lambda data, at: (unpack(data, at)[0], at + size)
+
+
+read_i32, read_i64, read_u64, read_f64 = map(_plain_reader, (I32, I64, U64, F64))
 read_bool = number_reader(I64, bool)
 
 
@@ -55,7 +57,7 @@ def write_none(value: None) -> bytes:
 
 
 def read_count(data: bytes, at: int) -> tuple[int, int]:
-    count, at = read_i32(data, at)
+    (count,), at = I32.unpack_from(data, at), at + 4
     if not 0 <= count <= (len(data) - at) // 4:
         raise MalformedPacket(f"a sequence claims {count:,} values, with {len(data) - at:,} bytes left")
     return count, at

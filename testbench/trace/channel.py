@@ -13,7 +13,9 @@ from testbench.trace.bare import BareListener
 from testbench.trace.capture import CaptureWriter, Chunk, Mark
 from testbench.trace.events import Direction, Event, Sink
 from testbench.trace.listener import FramedListener
-from testbench.trace.log import Guarded, Printer
+from testbench.trace.log import guarded, printer
+
+_TO_DEVICE, _TO_HOST = Direction.TO_DEVICE, Direction.TO_HOST  # looking a member up in its enum is slow
 
 
 class _Tap(LinkWrapper):
@@ -21,7 +23,7 @@ class _Tap(LinkWrapper):
         super().__init__(inner)
         self._start = time.perf_counter()
         self._lock = threading.RLock()  # one thread may read while another writes
-        self._safely_note = Guarded(self._note, title)
+        self._safely_note = guarded(self._note, title)
 
     @abstractmethod
     def _note(self, direction: Direction, data: bytes, now: float, mark: Mark | None) -> None: ...
@@ -32,17 +34,17 @@ class _Tap(LinkWrapper):
 
     def read(self, timeout: float) -> bytes:
         if data := self.inner.read(timeout):
-            self._saw(Direction.TO_HOST, data)
+            self._saw(_TO_HOST, data)
         return data
 
     def write(self, data: bytes, timeout: float) -> int:
         if taken := self.inner.write(data, timeout):
-            self._saw(Direction.TO_DEVICE, bytes(data[:taken]))
+            self._saw(_TO_DEVICE, bytes(data[:taken]))
         return taken
 
     def reset(self) -> None:
         self.inner.reset()
-        self._saw(Direction.TO_DEVICE, b"", Mark.RESET)
+        self._saw(_TO_DEVICE, b"", Mark.RESET)
 
 
 class LoggingLink(_Tap):
@@ -51,7 +53,7 @@ class LoggingLink(_Tap):
     def __init__(self, inner: Link, *sinks: Sink) -> None:
         traits = inner.traits
         super().__init__(inner, f"the listener on {traits.name}")
-        self._sinks = [Guarded(sink, f"a log of {traits.name}") for sink in sinks]
+        self._sinks = [guarded(sink, f"a log of {traits.name}") for sink in sinks]
         emit = self._sinks[0] if len(sinks) == 1 else self._emit
         self._listener = FramedListener(emit) if traits.framed else BareListener(emit, traits.dialect)
 
@@ -99,5 +101,5 @@ def watch(link: Link, log: bool | TextIO = False, record: str | os.PathLike[str]
     if record:
         link = RecordingLink(link, record)
     if log:
-        link = LoggingLink(link, Printer(sys.stderr if log is True else log))
+        link = LoggingLink(link, printer(sys.stderr if log is True else log))
     return link

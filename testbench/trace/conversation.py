@@ -137,11 +137,10 @@ class Conversation:
         event = RequestEvent(*spot, packet, self._names.of(packet))
         self._emit(event)
         self._wait(_Waiting(event, length + _BOOKKEEPING, self._fits(event, length)))
-        for handle, name in event.names.items():
+        for handle in event.names:
             if self._names.is_freed(handle):
-                self._blame(
-                    event, ViolationKind.USE_AFTER_FREE, f"{handle:#x} <{printable(name)}> has been freed"
-                )
+                named = f"{handle:#x} <{printable(event.names[handle])}>"
+                self._blame(event, ViolationKind.USE_AFTER_FREE, f"{named} has been freed")
         if fault := self._touch(packet):
             self._blame(event, *fault)
 

@@ -1,4 +1,7 @@
-"""What a listener hears. The events of one direction cover each of its bytes exactly once."""
+"""What a listener hears. The events of one direction cover each of its bytes exactly once.
+
+They are not frozen, which would make each four times as slow to create. Sinks share them, and only read.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -11,6 +14,8 @@ from testbench.protocol.session import Message
 class Direction(StrEnum):
     TO_DEVICE = "h2d"
     TO_HOST = "d2h"
+
+    __hash__ = str.__hash__  # an enum's own is written in Python, and each frame is looked up by direction
 
 
 class ViolationKind(StrEnum):
@@ -30,7 +35,7 @@ class ViolationKind(StrEnum):
     LEAK = "leak"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Event:
     direction: Direction
     time: float | None  # seconds since listening began; None if the capture has no times
@@ -39,20 +44,20 @@ class Event:
     payload_size: int | None  # what a frame's length field says; None for anything else
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class RequestEvent(Event):
     packet: Request
     names: Mapping[int, str]  # of the packet's handles, as they were then
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ReplyEvent(Event):
     packet: Reply
     names: Mapping[int, str]
     request: "RequestEvent | LargeEvent | None"  # None if it answers nothing that could be read
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class LargeEvent(Event):
     """A request or a reply that is larger than the listener's buffer, and known by its header alone."""
 
@@ -62,19 +67,19 @@ class LargeEvent(Event):
     request: "RequestEvent | LargeEvent | None"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class LogEvent(Event):
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class SessionEvent(Event):
     """A StartInit, a StartReply or a Terminate."""
 
     message: Message
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class GreetingEvent(Event):
     """One end's part of the handshake that opens a TCP connection."""
 
@@ -82,19 +87,19 @@ class GreetingEvent(Event):
     key: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class NoiseEvent(Event):
     """Bytes outside any frame. They are no violation: boot text and a sender's first `fe` are noise."""
 
     sample: bytes
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ResetEvent(Event):
     """The host reset the device, or began a new TCP connection."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Violation(Event):
     """Its size is 0 if the packet at fault has an event of its own, which is then at the same offset."""
 

@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Generic, TextIO, TypeVar, TypeVarTuple
+from typing import TextIO, TypeVar, TypeVarTuple
 
-from testbench.trace.events import Event, LogEvent, ReplyEvent, RequestEvent, Violation
+from testbench.trace.events import Event, LogEvent, ReplyEvent, RequestEvent, Sink, Violation
 from testbench.trace.lines import text_line
 
 Args = TypeVarTuple("Args")
@@ -52,33 +52,32 @@ class WireLog:
         return "\n".join(reversed(lines))
 
 
-class Printer:
+def printer(stream: TextIO) -> Sink:
     """Writes each event's line at once, so that the last one before a crash is there."""
 
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
-
-    def __call__(self, event: Event) -> None:
+    def show(event: Event) -> None:
         if line := text_line(event):
             try:
-                self._stream.write(line + "\n")
+                stream.write(line + "\n")
             except UnicodeEncodeError:
-                self._stream.write(line.encode("ascii", "backslashreplace").decode() + "\n")
-            self._stream.flush()
+                stream.write(line.encode("ascii", "backslashreplace").decode() + "\n")
+            stream.flush()
+
+    return show
 
 
-class Guarded(Generic[*Args]):
+def guarded(output: Callable[[*Args], object], title: str) -> Callable[[*Args], None]:
     """An output that must not break the traffic. At its first failure it warns, and then does nothing."""
+    working = True
 
-    def __init__(self, output: Callable[[*Args], object], title: str) -> None:
-        self._output: Callable[[*Args], object] | None = output
-        self._title = title
-
-    def __call__(self, *args: *Args) -> None:
-        if self._output is not None:
+    def attempt(*args: *Args) -> None:
+        nonlocal working
+        if working:
             try:
-                self._output(*args)
+                output(*args)
             except Exception as error:
-                self._output = None
+                working = False
                 with suppress(Exception):  # standard error may be the output that failed
-                    logging.getLogger("testbench").warning("%s has stopped: %r", self._title, error)
+                    logging.getLogger("testbench").warning("%s has stopped: %r", title, error)
+
+    return attempt

@@ -1,6 +1,7 @@
 """TVM's own log format, a line for a request and its reply, with the faults of its logger mended."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any, TextIO, cast
 
 from testbench.protocol.classic import CLASSIC
@@ -34,7 +35,7 @@ from testbench.protocol.values import (
 )
 from testbench.text import printable
 from testbench.trace.events import Direction, Event, LargeEvent, LogEvent, ReplyEvent, RequestEvent, Violation
-from testbench.trace.log import Guarded
+from testbench.trace.log import guarded
 from testbench.trace.names import Names
 
 _HANDLES = {Handle: "Opaque", ModuleRef: "Module", FunctionRef: "PackedFunc", ObjectRef: "Object"}
@@ -153,7 +154,7 @@ class ServerLog:
 
     def __init__(self, stream: TextIO) -> None:
         self._names = Names()
-        self._write = Guarded[str](lambda line: print(line, file=stream, flush=True), "the simulator's log")
+        self._write = guarded(partial(print, file=stream, flush=True), "the simulator's log")
 
     def __call__(self, request: Packet | MalformedPacket, reply: Reply | None) -> None:
         if isinstance(request, MalformedPacket):

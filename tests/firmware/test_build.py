@@ -92,7 +92,8 @@ def test_warnings_are_shown(cli, tmp_path):
     ("options", "message"),
     [
         ("--rx-buffer 255", "receive buffer takes 256 to"),
-        ("--heap -1", "heap takes 256 to"),
+        ("--heap 255", "heap takes 256 to"),
+        ("--heap -1", "--heap: '-1': expected a whole number"),
         ("--heap 8000000", "will not fit in region 'RAM'"),
         ("--bug absent", "no bug named 'absent'"),
         ("--source absent.c", "absent.c: there is no such file"),

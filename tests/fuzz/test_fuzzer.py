@@ -195,3 +195,12 @@ def test_a_damaged_finding_is_a_clear_error(tmp_path, change, text):
     (tmp_path / "bad.json").write_text(json.dumps(json.loads(SAMPLE.read_text()) | change))
     with pytest.raises(UsageError, match=text):
         load_finding(tmp_path / "bad.json")
+
+
+def test_a_full_buffer_shrinks_to_a_long_request_where_that_is_enough():
+    lookup = Action(CLASSIC.encode(requests.lookup("no.such")), stretch=0)
+    with testbench.open_link(built("mps2-an385", bug="stack-overrun", rx_buffer=512)) as link:
+        player = on(link)
+        [action] = shrink((lookup,), lambda case: player.play(case).failure is not None, lambda: True)
+    assert action.stretch is None
+    assert 48 < len(CLASSIC.decode(action.packet).args[0]) < 64

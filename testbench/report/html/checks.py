@@ -82,7 +82,9 @@ def _failures(report: CheckReport, results: list[CheckResult]) -> list[Block]:
 def _buffer(capacity: Capacity) -> list[Block]:
     if capacity.advertised is None:
         return []
-    sizes = {"Largest that was served": capacity.served, "Smallest that was dropped": capacity.dropped}
+    sizes = {"Largest that was served": capacity.served}
+    if capacity.dropped and capacity.dropped <= capacity.advertised:
+        sizes["Smallest that was dropped"] = capacity.dropped
     rows = [(title, Meter(size, capacity.advertised)) for title, size in sizes.items() if size]
     return [Table(["Payload", "Bytes, against the advertised size"], rows)] if rows else []
 
