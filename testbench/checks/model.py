@@ -9,10 +9,21 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from testbench.checks.memory import Memory
+from testbench.checks.owed import (
+    STRICT,
+    Forbidden,
+    Owed,
+    exactly,
+    is_raised,
+    refusal_or_silence,
+    serving,
+    silence,
+    strict_refusal,
+    topic_of,
+)
 from testbench.protocol import packets
 from testbench.protocol.classic import CLASSIC
 from testbench.protocol.codec import HEAD, packet_code
-from testbench.protocol.describe import describe
 from testbench.protocol.fields import MalformedPacket
 from testbench.protocol.packets import (
     SIGNATURES,
@@ -23,7 +34,6 @@ from testbench.protocol.packets import (
     CopyTo,
     HandleKind,
     Packet,
-    Raised,
     Request,
     Result,
     Return,
@@ -45,7 +55,6 @@ from testbench.protocol.values import (
 from testbench.text import count
 
 ABSENT = "no.such"  # no firmware has a function whose name starts so
-STRICT = 6
 TIMER = "a timer"  # the name of any function that the time evaluator gives
 
 _LIBRARIES = (packets.SYSTEM_LIB, packets.FFI_SYSTEM_LIB)
@@ -59,72 +68,6 @@ _HARMLESS = (
 _COMMON_NDIM = 4  # every firmware has some limit; TVM's is 6
 _COMMON_ARGS = 8
 _IMPOSSIBLE_SIZE = 2**48
-
-
-class Forbidden(Exception):
-    """A request that must not be sent: it could halt or harm the device, or nobody knows what it is owed."""
-
-
-class Unsafe(Forbidden):
-    def __init__(self) -> None:
-        super().__init__("it names an address or a handle that the device did not give out")
-
-
-@dataclass(frozen=True, slots=True)
-class Owed:
-    topic: str  # the kind of input, which tells one cause of failure from another
-    clause: int
-    text: str
-    accepts: Callable[[Packet], bool]  # whether a reply is of the right kind
-    settle: Callable[[Any], str | None] = lambda reply: None  # follow an accepted reply; or say what is wrong
-    optional: bool = False
-    wild: bool = False  # it names an address or a handle that the device did not give out
-
-    def or_refusal(self, optional: bool = False) -> "Owed":
-        """The device may also decline, and then nothing changes."""
-        return replace(
-            self,
-            text=self.text + (", an Exception or no reply" if optional else ", or an Exception"),
-            accepts=lambda reply: _is_raised(reply) or self.accepts(reply),
-            settle=lambda reply: None if _is_raised(reply) else self.settle(reply),
-            optional=optional,
-        )
-
-
-def _is_raised(reply: Packet) -> bool:
-    return type(reply) is Raised
-
-
-def silence(topic: str, clause: int) -> Owed:
-    return Owed(topic, clause, "no reply", lambda reply: False, optional=True)
-
-
-def refusal_or_silence(topic: str, clause: int) -> Owed:
-    return Owed(topic, clause, "an Exception or no reply", _is_raised, optional=True)
-
-
-def _topic(code: int | None) -> str:
-    if code in (Code.DevAllocData, Code.DevAllocDataWithScope):
-        return "allocation"
-    return Code(code).name if code and 0 < code <= max(Code) else "unknown code"
-
-
-def _strict(request: Request) -> Owed:
-    return Owed(f"wild {_topic(request.code)}", STRICT, "an Exception", _is_raised, wild=True)
-
-
-def _served(
-    request: Request, text: str, settle: Callable[[Any], str | None] = lambda reply: None, clause: int = 1
-) -> Owed:
-    return Owed(
-        _topic(request.code), clause, text, lambda r: not _is_raised(r) and is_reply_to(request, r), settle
-    )
-
-
-def _exactly(
-    request: Request, reply: Packet, settle: Callable[[Any], str | None] = lambda reply: None
-) -> Owed:
-    return Owed(_topic(request.code), 1, describe(reply), lambda seen: seen == reply, settle)
 
 
 def _is_common(tensor: TensorRef, size: int = 0) -> bool:
@@ -192,7 +135,9 @@ class Model:
             packet = CLASSIC.decode(body)
         except MalformedPacket as error:
             if error.salvaged is None:
-                return replace(refusal_or_silence(f"malformed {_topic(code)}", 4), wild=self._aims_wild(body))
+                return replace(
+                    refusal_or_silence(f"malformed {topic_of(code)}", 4), wild=self._aims_wild(body)
+                )
             # TVM's firmware ignores a wrong length and a surplus tail, and that does no harm.
             lax = self.owed(error.salvaged).or_refusal(optional=True)
             return lax if lax.wild else replace(lax, topic=f"lax {lax.topic}", clause=4)
@@ -219,7 +164,7 @@ class Model:
             case packets.Empty():
                 return silence("empty packet", 1)
             case packets.InitServer():
-                return _served(packet, "void").or_refusal(optional=True)
+                return serving(packet, "void").or_refusal(optional=True)
             case packets.Shutdown():
                 raise Forbidden("Shutdown halts real firmware")
         return refusal_or_silence("a reply as a request", 4)
@@ -229,7 +174,7 @@ class Model:
         for start in (tensor.address + tensor.offset) % 2**64, tensor.address:
             if self.memory.locate(start, 0, size) and (not size or start != tensor.address):
                 raise Forbidden("the contract does not say whether such a range is inside its block")
-        return _strict(request)
+        return strict_refusal(request)
 
     def _copy(self, request: CopyTo | CopyFrom) -> Owed:
         tensor = request.tensor
@@ -246,7 +191,7 @@ class Model:
             block.store(start, reply.data)
             return wrong
 
-        owed = _served(
+        owed = serving(
             request, "void" if isinstance(request, CopyTo) else f"{count(size, 'byte')} of the block", settle
         )
         return owed if size and _is_common(tensor, size) else owed.or_refusal()
@@ -261,24 +206,24 @@ class Model:
             case Code.DevAllocData | Code.DevAllocDataWithScope:
                 return self._allocation(request)
             case Code.DevFreeData if args[1] == NULL:
-                return replace(_served(request, "void").or_refusal(), wild=True, clause=STRICT)
+                return replace(serving(request, "void").or_refusal(), wild=True, clause=STRICT)
             case Code.DevFreeData if args[1].handle in self.memory.blocks:
-                return _served(request, "void", lambda _: self._drop_block(args[1].handle), clause=5)
+                return serving(request, "void", lambda _: self._drop_block(args[1].handle), clause=5)
             case Code.DevFreeData:
-                return _strict(request)
+                return strict_refusal(request)
             case Code.FreeHandle:
                 return self._free_handle(request, (args[1], args[0].handle))
             case Code.DevCreateStream | Code.DevGetCurrentStream:
-                return _served(request, "a handle", lambda r: self._streams.add(r.value.handle)).or_refusal()
+                return serving(request, "a handle", lambda r: self._streams.add(r.value.handle)).or_refusal()
             case Code.DevSetDevice | Code.DevGetAttr:
-                return _served(request, "a Return").or_refusal()
+                return serving(request, "a Return").or_refusal()
             case _ if args[-1].handle not in self._streams:
-                return _strict(request)
+                return strict_refusal(request)
             case Code.CopyAmongRemote:
                 return self._copy_among(request, *args[:2])
             case Code.DevStreamSync if args[1] == NULL:
-                return _exactly(request, VOID)
-        return _served(request, "void").or_refusal()
+                return exactly(request, VOID)
+        return serving(request, "void").or_refusal()
 
     def _drop_block(self, address: int) -> None:
         del self.memory.blocks[address]
@@ -289,7 +234,7 @@ class Model:
         if isinstance(tensor, TensorRef) and min(tensor.shape, default=0) < 0 <= size:
             size = 0  # two negative extents: whatever is given can only be freed
         if not 0 <= size < _IMPOSSIBLE_SIZE:
-            return Owed("allocation", 5, "an Exception", _is_raised)
+            return Owed("allocation", 5, "an Exception", is_raised)
         alone = self._heap_is_ours and not self.memory.blocks
 
         def settle(reply: Any) -> str | None:
@@ -298,8 +243,8 @@ class Model:
             return self.memory.add(reply.value.handle, size)
 
         if alone and request in self._fitted:
-            return _served(request, "a block, as before on an empty heap", settle, clause=5)
-        return _served(request, f"a new block of {size:,} bytes", settle, clause=5).or_refusal()
+            return serving(request, "a block, as before on an empty heap", settle, clause=5)
+        return serving(request, f"a new block of {size:,} bytes", settle, clause=5).or_refusal()
 
     def _copy_among(self, request: Syscall, source: TensorRef, target: TensorRef) -> Owed:
         size = source.nbytes
@@ -316,7 +261,7 @@ class Model:
             if (origin is not block or abs(start - at) >= size) and size == target.nbytes:
                 block.store(at, data, known)
 
-        owed = _served(request, "void", settle)
+        owed = serving(request, "void", settle)
         common = _is_common(source) and _is_common(target) and size == target.nbytes and origin is not block
         return owed if common else owed.or_refusal()
 
@@ -339,10 +284,10 @@ class Model:
 
     def _free_handle(self, request: Syscall, key: tuple[int, int]) -> Owed:
         if not (given := self._held(*key)):
-            return _strict(request)
+            return strict_refusal(request)
         if given.count == 1 and key in self._pinned:
             raise Forbidden("the rig needs that handle")
-        return _exactly(
+        return exactly(
             request, VOID, lambda _: self._given.update({key: replace(given, count=given.count - 1)})
         )
 
@@ -356,8 +301,8 @@ class Model:
 
     def _lookup(self, request: Syscall, name: str) -> Owed:
         if _is_absent(name):
-            return _exactly(request, Return(NULL))
-        return _served(request, "a handle", lambda reply: self._found(None, name, reply.value.handle))
+            return exactly(request, Return(NULL))
+        return serving(request, "a handle", lambda reply: self._found(None, name, reply.value.handle))
 
     def _is_ours(self, arg: Value) -> bool:
         match arg:
@@ -371,16 +316,20 @@ class Model:
 
     def _call(self, call: Call) -> Owed:
         if not (function := self._function(call.function)):
-            return _strict(call)
+            return strict_refusal(call)
         for arg in call.args:
             if not self._is_ours(arg):
-                return self._outside(call, arg, arg.nbytes) if isinstance(arg, TensorRef) else _strict(call)
+                return (
+                    self._outside(call, arg, arg.nbytes)
+                    if isinstance(arg, TensorRef)
+                    else strict_refusal(call)
+                )
         args: tuple[Any, ...] = call.args
         match function.name, args:
             case name, () if name in _LIBRARIES:
                 owed = self._result(call, ModuleRef, "a module", self._library)
             case packets.MAX_PACKET_SIZE, () if self.max_packet is not None:
-                owed = _exactly(call, Result(self.max_packet))
+                owed = exactly(call, Result(self.max_packet))
             case packets.MODULE_GET_FUNCTION, (ModuleRef(), str(name), flag) if type(flag) is int:
                 owed = self._member(call, args[0].handle, name)
             case _:
@@ -388,7 +337,7 @@ class Model:
         return replace(owed, topic=f"call of {function.name}")
 
     def _result(self, call: Call, kinds: Any, text: str, settle: Callable[[Any], str | None]) -> Owed:
-        served = _served(call, text, lambda reply: settle(reply.value))
+        served = serving(call, text, lambda reply: settle(reply.value))
         return replace(
             served, accepts=lambda reply: isinstance(reply, Result) and isinstance(reply.value, kinds)
         )
@@ -398,7 +347,7 @@ class Model:
 
     def _member(self, call: Call, module: int, name: str) -> Owed:
         if name.startswith(ABSENT):
-            return _exactly(call, Result(None))
+            return exactly(call, Result(None))
         return self._result(
             call,
             FunctionRef | None,
@@ -415,7 +364,7 @@ class Model:
             for arg in args:
                 if isinstance(arg, TensorRef) and (found := self.memory.locate(arg.address, arg.offset, 0)):
                     found[0].forget(found[1], max(arg.nbytes, 0))
-            match None if _is_raised(reply) else reply.value:
+            match None if is_raised(reply) else reply.value:
                 case ModuleRef() as module:
                     self._library(module)
                 case FunctionRef(handle):

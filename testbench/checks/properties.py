@@ -13,7 +13,8 @@ from testbench import strategies
 from testbench.checks import blocks, requests
 from testbench.checks.check import Checks, Effort, Risk
 from testbench.checks.failure import Breach, Failure
-from testbench.checks.model import ABSENT, Forbidden
+from testbench.checks.model import ABSENT
+from testbench.checks.owed import Forbidden
 from testbench.checks.rig import Rig
 from testbench.protocol import packets
 from testbench.protocol.classic import CLASSIC

@@ -14,16 +14,8 @@ from typing import NoReturn, cast
 from testbench.checks import triage
 from testbench.checks.failure import Breach, Failure, Skip, Symptom
 from testbench.checks.limits import SMALLEST_BUFFER, Capacity
-from testbench.checks.model import (
-    ABSENT,
-    Forbidden,
-    Model,
-    Owed,
-    Unsafe,
-    handle_of,
-    refusal_or_silence,
-    silence,
-)
+from testbench.checks.model import ABSENT, Model, handle_of
+from testbench.checks.owed import Forbidden, Owed, Unsafe, refusal_or_silence, silence
 from testbench.checks.requests import free, lookup
 from testbench.checks.transcript import Exchange, Transcript
 from testbench.client.channel import open_channel

@@ -9,7 +9,7 @@ from testbench.checks import blocks
 from testbench.checks.check import Check, Effort
 from testbench.checks.failure import Breach, Failure, Skip
 from testbench.checks.limits import Capacity
-from testbench.checks.model import STRICT, Forbidden
+from testbench.checks.owed import STRICT, Forbidden
 from testbench.checks.rig import DEFAULT_TIMEOUT, Rig
 from testbench.links.base import Link
 

@@ -2,7 +2,7 @@
 
 from testbench.checks import blocks
 from testbench.checks.check import Checks, Risk
-from testbench.checks.model import STRICT
+from testbench.checks.owed import STRICT
 from testbench.checks.requests import download, free, free_handle, upload
 from testbench.checks.rig import Rig
 from testbench.protocol import packets

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from testbench.checks.failure import Step
 from testbench.protocol.damage import Damage, Harm
-from testbench.protocol.describe import describe_message, quoted
+from testbench.protocol.describe import describe_message, describe_noise
 from testbench.protocol.frames import GUARD, Deframer, Dropped, Frame, FrameEvent, encode_frame
 from testbench.protocol.session import HEADER_SIZE, Kind, Message, decode_message
 
@@ -58,7 +58,7 @@ def _said(event: FrameEvent, exchange: Exchange, buffer: int) -> str:
         meant = f"{describe_message(exchange.message)}, but " if exchange.message else ""
         return f"{meant}{event}"
     if not isinstance(event, Frame):
-        return "" if event.sample == GUARD else f"noise {quoted(event.sample)}"
+        return "" if event.sample == GUARD else describe_noise(event.size, event.sample)
     message = decode_message(event.payload)
     text = describe_message(message)
     if message and message.kind == Kind.NORMAL and message.session != exchange.session:

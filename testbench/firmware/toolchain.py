@@ -60,7 +60,7 @@ class Toolchain:
 def _zig() -> Sequence[str]:
     package = importlib.util.find_spec("ziglang")
     if package is None or package.origin is None:
-        raise UsageError("no C compiler: run pip install 'testbench[firmware]', or name one with --cc")
+        raise UsageError("no C compiler: run `pip install ziglang`, or name one with --cc")
     return str(Path(package.origin).with_name("zig")), "cc"
 
 

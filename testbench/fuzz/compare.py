@@ -10,7 +10,8 @@ from dataclasses import replace
 
 from testbench.checks import blocks, requests
 from testbench.checks.failure import Breach, Failure, Symptom
-from testbench.checks.model import TIMER, Forbidden, Unsafe, handle_of
+from testbench.checks.model import TIMER, handle_of
+from testbench.checks.owed import Forbidden, Unsafe
 from testbench.errors import Evidence
 from testbench.fuzz.case import Action, Case
 from testbench.fuzz.player import Player, Verdict

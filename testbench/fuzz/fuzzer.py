@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from testbench.checks.failure import Failure
-from testbench.checks.model import STRICT
+from testbench.checks.owed import STRICT
 from testbench.fuzz.case import Case
 from testbench.fuzz.cause import cause, likeness, site
 from testbench.fuzz.compare import Pair

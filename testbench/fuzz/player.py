@@ -6,7 +6,8 @@ from typing import Any, Protocol, runtime_checkable
 
 from testbench.checks import blocks
 from testbench.checks.failure import Breach, Failure
-from testbench.checks.model import ABSENT, Forbidden, Unsafe, handle_of
+from testbench.checks.model import ABSENT, handle_of
+from testbench.checks.owed import Forbidden, Unsafe
 from testbench.checks.requests import lookup
 from testbench.checks.rig import Rig
 from testbench.errors import DeviceError, UsageError

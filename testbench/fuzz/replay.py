@@ -1,7 +1,7 @@
 """Runs a finding again."""
 
 from testbench.checks.failure import Failure
-from testbench.checks.model import STRICT
+from testbench.checks.owed import STRICT
 from testbench.checks.rig import DEFAULT_TIMEOUT
 from testbench.errors import UsageError
 from testbench.fuzz.compare import Pair

@@ -44,6 +44,11 @@ def quoted(text: str | bytes) -> str:
     return f'"{printable(text[:_TEXT_LIMIT])}"{rest}'
 
 
+def describe_noise(size: int, sample: bytes) -> str:
+    readable = 2 * sum(0x20 <= byte < 0x7F for byte in sample) >= len(sample)
+    return f"noise, {count(size, 'byte')}: {quoted(sample) if readable else short_hex(sample, 16)}"
+
+
 def describe_value(value: Value | OwnedTensor, name: Namer = hex) -> str:
     if type(value) is int:  # the commonest value, which a live log should not try every pattern on
         return str(value)

@@ -25,6 +25,7 @@ _HEX_FIELD = re.compile(r'"hex"\s*:\s*"')
 _TRANSFER = re.compile(  # one that failed has its error, in brackets, in place of its bytes
     r"(?:read \{[^{}]{1,20}\} +\d+ B ->|write \{[^{}]{1,20}\} +(<-)) \[ *(\d{1,9}) B\]:(?! *\[)"
 )
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")  # as a CI job's log has them
 _ROW = re.compile(r"\s*([0-9a-fA-F]{4,8})  (?=[0-9a-fA-F]{2})")
 _ROW_SIZE = 16
 
@@ -184,7 +185,7 @@ def _hex_log_chunks(lines: _Lines, line: str) -> Iterator[Chunk]:
     """Only as many bytes are taken as a transfer announces, since a row's ASCII column can look like hex."""
     direction, size, missing, found = Direction.TO_HOST, 0, 0, False
     while line:
-        digits = None
+        digits, line = None, _COLOUR.sub("", line)
         if " B]:" in line and (transfer := _TRANSFER.search(line)):
             if missing:
                 raise lines.error(f"the transfer before this one lacks {missing:,} of its {size:,} bytes")

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from testbench.protocol.describe import Namer, describe, describe_message, quoted
+from testbench.protocol.describe import Namer, describe, describe_message, describe_noise, quoted
 from testbench.protocol.frames import GUARD
 from testbench.protocol.packets import MODULE_GET_FUNCTION
-from testbench.text import count, printable, short_hex
+from testbench.text import printable
 from testbench.trace.events import (
     Direction,
     Event,
@@ -62,10 +62,7 @@ def summary(event: Event) -> str:
         case GreetingEvent():
             return f"Handshake {event.code:#x} {quoted(event.key)}"
         case NoiseEvent():
-            text = event.sample.decode("ascii", "replace")
-            readable = sum(char.isascii() and char.isprintable() for char in text) * 2 >= len(text)
-            shown = quoted(event.sample) if readable else short_hex(event.sample, 16)
-            return f"noise, {count(event.size, 'byte')}: {shown}"
+            return describe_noise(event.size, event.sample)
         case ResetEvent():
             return "reset"
     return str(event)

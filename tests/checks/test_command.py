@@ -2,6 +2,7 @@ import json
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -65,6 +66,18 @@ def test_a_failure_names_its_line_in_each_report_and_its_command_repeats_it(cli,
     again = cli(*shlex.split(entry["repeat"])[1:], *files)
     assert again.returncode == 1
     assert json.loads((tmp_path / "out.json").read_text())["checks"][0]["failure"] == entry["failure"]
+
+
+def shape(node):
+    if isinstance(node, dict):
+        return {(key, *rest) for key, value in node.items() for rest in shape(value)}
+    return set().union(*map(shape, node)) if isinstance(node, list) else {(type(node),)}
+
+
+def test_the_json_has_all_that_version_1_had(cli, tmp_path, faulty):
+    cli("check", faulty, "--only", "invalid-escape,noise", "--json", tmp_path / "out.json")
+    sample = Path(__file__).parents[1] / "data" / "checks" / "version-1.json"
+    assert shape(json.loads(sample.read_text())) <= shape(json.loads((tmp_path / "out.json").read_text()))
 
 
 def test_an_expected_failure_keeps_ci_green_and_its_fix_is_noticed(cli, tmp_path, faulty):

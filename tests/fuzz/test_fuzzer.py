@@ -7,7 +7,7 @@ import pytest
 import testbench
 from testbench import Simulator, UsageError
 from testbench.checks.failure import Symptom
-from testbench.checks.requests import allocation, download
+from testbench.checks.requests import allocation, download, lookup
 from testbench.fuzz.case import Action
 from testbench.fuzz.compare import Pair
 from testbench.fuzz.findings import Finding, load_finding
@@ -16,6 +16,7 @@ from testbench.fuzz.generate import Generator
 from testbench.fuzz.mutate import Mutator
 from testbench.fuzz.player import DeviceLost, Player
 from testbench.fuzz.replay import replay
+from testbench.fuzz.shrink import shrink
 from testbench.protocol.classic import CLASSIC
 from testbench.protocol.damage import Damage, Harm
 from testbench.protocol.frames import Drop
@@ -198,9 +199,9 @@ def test_a_damaged_finding_is_a_clear_error(tmp_path, change, text):
 
 
 def test_a_full_buffer_shrinks_to_a_long_request_where_that_is_enough():
-    lookup = Action(CLASSIC.encode(requests.lookup("no.such")), stretch=0)
+    full = Action(CLASSIC.encode(lookup("no.such")), stretch=0)
     with testbench.open_link(built("mps2-an385", bug="stack-overrun", rx_buffer=512)) as link:
         player = on(link)
-        [action] = shrink((lookup,), lambda case: player.play(case).failure is not None, lambda: True)
+        [action] = shrink((full,), lambda case: player.play(case).failure is not None, lambda: True)
     assert action.stretch is None
     assert 48 < len(CLASSIC.decode(action.packet).args[0]) < 64

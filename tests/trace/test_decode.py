@@ -126,6 +126,12 @@ def test_a_file_as_an_editor_saves_it_reads_the_same(decode, tmp_path, path):
     assert decode(saved) == decode(path)
 
 
+def test_a_hex_log_in_colour_reads_the_same(decode, tmp_path):
+    lines = HEX_LOG.read_text().splitlines()
+    (tmp_path / "ci.log").write_text("".join(f"\x1b[1;35m{line}\x1b[0m\n" for line in lines))
+    assert decode(tmp_path / "ci.log") == decode(HEX_LOG)
+
+
 @pytest.mark.parametrize("path", [SAMPLE, HEX_LOG], ids=lambda path: path.name)
 def test_a_cut_capture_is_read_up_to_the_cut(decode, tmp_path, path):
     data, cut, before = path.read_bytes(), tmp_path / "cut", 0

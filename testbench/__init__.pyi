@@ -1,0 +1,75 @@
+from . import strategies
+from .client.aot import AotModel
+from .client.connect import connect, open_link
+from .client.device import Device
+from .client.remote import Function, Module, Tensor
+from .dump.diff import diff_dumps
+from .dump.recorder import Dumper
+from .errors import (
+    DeviceError,
+    DeviceReset,
+    DeviceTimeout,
+    Error,
+    FormatError,
+    HandshakeError,
+    LinkClosed,
+    LinkError,
+    NotFound,
+    ProtocolError,
+    RemoteError,
+    RequestTooLarge,
+    UsageError,
+)
+from .links.base import Link, Traits
+from .links.faults import FaultyLink
+from .pytest_plugin.collect import contract_tests, finding_tests
+from .sim.mcu import Simulator
+from .trace.channel import LoggingLink, RecordingLink
+from .trace.events import ViolationKind
+from .trace.log import WireLog
+from .trace.tvm_lines import ServerLog
+from .vm.container import load_executable, save_executable
+from .vm.machine import VMError, run_model
+from .vm.values import ADT
+
+__all__ = [
+    "ADT",
+    "AotModel",
+    "Device",
+    "DeviceError",
+    "DeviceReset",
+    "DeviceTimeout",
+    "Dumper",
+    "Error",
+    "FaultyLink",
+    "FormatError",
+    "Function",
+    "HandshakeError",
+    "Link",
+    "LinkClosed",
+    "LinkError",
+    "LoggingLink",
+    "Module",
+    "NotFound",
+    "ProtocolError",
+    "RecordingLink",
+    "RemoteError",
+    "RequestTooLarge",
+    "ServerLog",
+    "Simulator",
+    "Tensor",
+    "Traits",
+    "UsageError",
+    "VMError",
+    "ViolationKind",
+    "WireLog",
+    "connect",
+    "contract_tests",
+    "diff_dumps",
+    "finding_tests",
+    "load_executable",
+    "open_link",
+    "run_model",
+    "save_executable",
+    "strategies",
+]

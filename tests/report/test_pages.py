@@ -1,0 +1,142 @@
+"""The pages, as headless Chromium sees them."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+import testbench
+from testbench.protocol.classic import CLASSIC
+from testbench.protocol.frames import encode_frame
+from testbench.protocol.packets import Call, Result
+from testbench.protocol.session import Kind, Message
+from testbench.trace.capture import CaptureWriter, Chunk
+from testbench.trace.events import Direction
+from tests.builds import built
+
+MICRO = Path(__file__).parents[1] / "data" / "micro"
+HOSTILE = "</code></li><script>document.title='pwned'</script><img src=x onerror=alert(1)>\"'{{7*7}}"
+HIDING = "\x1b[2J\u202e"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def report(browser, cli, tmp_path):
+    """Runs a command with --html and opens its page, which may load nothing else and log no error."""
+    page, path, requests, messages = browser.new_page(), tmp_path / "report.html", [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("console", lambda message: messages.append(message.text))
+
+    def open_page(*args, status):
+        done = cli(*args, "--html", path, cwd=tmp_path)
+        assert done.returncode == status, done.stdout[-2000:] + done.stderr
+        page.goto(path.as_uri())
+        assert (requests, messages) == ([path.as_uri()], [])
+        assert page.locator("script, img").count() == 0
+        anchors = page.eval_on_selector_all("a[href]", "links => links.map(a => a.getAttribute('href'))")
+        ids = page.eval_on_selector_all("[id]", "all => all.map(each => '#' + each.id)")
+        assert set(anchors) <= set(ids)
+        for width in 1280, 400:
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.evaluate("document.documentElement.scrollWidth") == width
+        return page
+
+    yield open_page
+    page.close()
+
+
+def texts(page, selector):
+    return page.locator(selector).all_text_contents()
+
+
+def test_a_passing_check(report):
+    page = report("check", "--only", "at-limit,noise", status=0)
+    assert texts(page, "h1") == ["2 checks passed"]
+    assert texts(page, ".meter") == ["65,536 / 65,536"]
+
+
+def test_a_failure_shows_its_faulty_bytes_and_its_source_line(report):
+    elf = built("mps2-an385", bug="escape-hang", rx_buffer=512)
+    page = report("check", elf, "--only", "invalid-escape,noise", status=1)
+    assert texts(page, "h1") == ["1 of 2 checks failed"]
+    assert page.locator(".faulty mark").first.is_visible()
+    assert texts(page, ".faulty mark")[0].startswith("ff")
+    assert "for (;;) {}" in texts(page, ".named")[0]
+    assert texts(page, ".chain p code")[0] == "minrpc_receive"
+    colour = "field => getComputedStyle(document.querySelector(`.hex .${field} code`)).color"
+    assert len({page.evaluate(colour, field) for field in ("start", "length", "session", "code", "crc")}) == 5
+
+
+def test_a_campaign_shows_its_finding_and_its_coverage(report):
+    elf = built("mps2-an385", bug="stack-overrun", rx_buffer=512)
+    page = report("fuzz", elf, "--cases", 200, "--seed", 1, status=1)
+    assert texts(page, "h1") == ["1 finding"]
+    assert "crash in minrpc_give_global" in texts(page, "h3")[0]
+    assert texts(page, ".timeline .meter")[0].endswith(" / 512")
+    assert texts(page, "figcaption b") == ["Coverage over time"]
+    assert page.locator(".outline").bounding_box()["height"] > 50
+
+
+def test_a_soak_has_a_point_for_each_epoch(report):
+    page = report("soak", "sim://", "--epochs", 3, "--seconds", 0.05, status=0)
+    assert texts(page, "h1") == ["No errors"]
+    assert [page.locator(f"g.series-{number} circle").count() for number in (1, 2)] == [3, 3]
+
+
+def test_an_overflow_stands_above_the_limit(report):
+    page = report("decode", MICRO / "overflow.jsonl", status=1)
+    assert texts(page, "h1") == ["3 violations"]
+    assert texts(page, ".limit text") == ["limit: 2,048"]
+    assert texts(page, ".meter.over") == ["2,049 / 2,048"]
+    assert "1 byte past the end of the 2,048-byte buffer" in texts(page, ".faults")[0]
+
+
+def test_a_wrong_crc_is_marked(report):
+    page = report("decode", MICRO / "bad-crc.jsonl", status=1)
+    assert page.locator("mark").count() == page.locator(".crc mark").count() == 1
+
+
+def test_hostile_text_from_a_device_stays_text(report, tmp_path):
+    mcu = testbench.Simulator()
+    with testbench.connect(mcu, record=tmp_path / "capture.jsonl") as device:
+        mcu.log(HOSTILE + HIDING)
+        device.system_lib()["echo"](HOSTILE)
+    page = report("decode", "capture.jsonl", status=0)
+    assert f'Log "{HOSTILE}\\x1b[2J\\u202e"' in texts(page, ".arrow > code")
+    assert page.title().startswith("No violations")
+
+
+def test_hostile_text_in_an_error_and_a_target_stays_text(report, tmp_path):
+    (tmp_path / "k.py").write_text(f"def boom():\n    raise ValueError({HOSTILE!r})\n")
+    target = "sim://?functions=k.py&boot_noise=<img src=x>"
+    page = report("soak", target, "--call", "boom", "--epochs", 1, "--seconds", 0.05, status=1)
+    assert texts(page, ".command span") == [target]
+    assert HOSTILE in texts(page, ".note")[0]
+
+
+def test_100_000_frames_make_a_small_page_that_has_the_one_fault(report, tmp_path):
+    request, reply = (
+        encode_frame(Message(0x0101, Kind.NORMAL, CLASSIC.encode(packet)).encode())
+        for packet in (Call(1, (7,)), Result(7))
+    )
+    capture = CaptureWriter(tmp_path / "large.jsonl", "a test")
+    for number in range(50_000):
+        if number == 31_000:
+            capture.write(Chunk(Direction.TO_DEVICE, request[:-1] + bytes([request[-1] ^ 1]), number))
+        capture.write(Chunk(Direction.TO_DEVICE, request, number))
+        capture.write(Chunk(Direction.TO_HOST, reply, number))
+    capture.close()
+    page = report("decode", "large.jsonl", status=1)
+    assert texts(page, ".stats b") == ["50,000", "50,000"]
+    assert page.locator("*").count() < 20_000
+    page.get_by_role("link", name="bad-crc").first.click()
+    assert "#62,001" in page.locator(":target").inner_text()
+    assert page.locator(":target .crc mark").is_visible()
