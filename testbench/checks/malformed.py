@@ -10,7 +10,7 @@ from testbench.protocol.classic import CLASSIC
 from testbench.protocol.codec import HEAD
 from testbench.protocol.fields import I32, U64
 from testbench.protocol.packets import LENGTH_SIZE, Call, Code, Packet, Syscall
-from testbench.protocol.values import CPU, FLOAT32, NULL, Handle, ObjectRef, TensorRef
+from testbench.protocol.values import CPU, FLOAT32, NULL, Handle, ObjectRef, Place, TensorRef
 
 CHECKS = Checks(clause=4)
 
@@ -143,6 +143,15 @@ def negative_dimensions(rig: Rig) -> None:
     first_ndim = _COUNT_AT + 4 + 3 * 4 + 16
     for ndim in -(2**31), -1:
         rig.send(_patched(copy_among(tensor, tensor), first_ndim, I32.pack(ndim)))
+
+
+@CHECKS.add(Risk.MALFORMED)
+def copy_on_other_device(rig: Rig) -> None:
+    """A download that names another device, with a shape at odds with its size, is right or is refused."""
+    rig.require_frames()
+    address = blocks.filled(rig, 32)
+    for extent in [8, 2**30] if rig.may_go_wild else [8]:  # firmware that trusts the second overruns its RAM
+        rig.ask(packets.CopyFrom(TensorRef(address, (extent,), place=Place(31, 0)), 32))
 
 
 @CHECKS.add(Risk.MALFORMED)

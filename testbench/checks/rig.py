@@ -15,7 +15,7 @@ from testbench.checks import triage
 from testbench.checks.failure import Breach, Failure, Skip, Symptom
 from testbench.checks.limits import SMALLEST_BUFFER, Capacity
 from testbench.checks.model import ABSENT, Model, handle_of
-from testbench.checks.owed import Forbidden, Owed, Unsafe, refusal_or_silence, silence
+from testbench.checks.owed import STRICT, Forbidden, Owed, Unsafe, refusal_or_silence, silence
 from testbench.checks.requests import free, lookup
 from testbench.checks.transcript import Exchange, Transcript
 from testbench.client.channel import open_channel
@@ -255,11 +255,14 @@ class Rig:
             owed = silence("wrong session", 3)
         else:
             owed = self.model.owed_to_bytes(message.body)
-        if size <= capacity.promised:
-            return replace(owed, topic="a full buffer", clause=2) if size == capacity.promised else owed
+        if size < capacity.promised or (size == capacity.promised and owed.clause == STRICT):
+            return owed
+        if size == capacity.promised:
+            return replace(owed, topic="a full buffer", clause=2)
         if capacity.dropped is not None and size >= capacity.dropped:
             return replace(refusal_or_silence("too-large", 2), wild=owed.wild)
-        return replace(owed.or_refusal(optional=True), topic="too-large", clause=2)  # it may have more room
+        owed = owed.or_refusal(optional=True)  # it may have more room
+        return owed if owed.clause == STRICT else replace(owed, topic="too-large", clause=2)
 
     def _transmit(self, exchange: Exchange, split: int) -> float:
         """Returns the deadline for the replies."""

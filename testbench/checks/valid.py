@@ -85,6 +85,15 @@ def copy_offset(rig: Rig) -> None:
         rig.ask(CopyFrom(piece, size))
 
 
+@CHECKS.add(Risk.UNUSUAL)
+def argument_offset(rig: Rig) -> None:
+    """`random_fill` writes nothing outside a tensor that starts at a byte offset."""
+    rig.require_frames()
+    if not (fill := handle_of(rig.ask(lookup(packets.RANDOM_FILL)))):
+        raise Skip(f"the device has no {packets.RANDOM_FILL}")
+    rig.ask(Call(fill, (TensorRef(blocks.filled(rig, 48), (4,), FLOAT32, 16),)))
+
+
 @CHECKS.add(Risk.VALID)
 def copy_on_device(rig: Rig) -> None:
     """CopyAmongRemote moves a tensor from one block to another."""

@@ -1,7 +1,6 @@
 """Arguments that several commands share, so that they agree."""
 
 import argparse
-import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -32,9 +31,8 @@ positive = argument_type(options.positive)
 
 @argument_type
 def seconds(text: str) -> float:
-    value = float(text)
-    if not (math.isfinite(value) and 0 < value <= 1e6):
-        raise ValueError("expected a number of seconds above 0, up to a million")
+    if not (value := options.duration(text)):
+        raise ValueError("expected a time above 0")
     return value
 
 

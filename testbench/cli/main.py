@@ -67,10 +67,12 @@ def main(argv: list[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")
     args = _parse(sys.argv[1:] if argv is None else argv)
 
+    from testbench.cli.outputs import check_outputs
     from testbench.errors import Error
     from testbench.text import printable_lines
 
     try:
+        check_outputs(args)
         status: int = args.run(args)
         sys.stdout.flush()
         return status

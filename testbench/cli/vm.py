@@ -85,4 +85,6 @@ def _run(args: argparse.Namespace) -> int:
         result = run_model(executable, device, inputs, function=args.function, max_steps=args.max_steps)
     for name, array in write_results(args.out, result).items():
         print(f"{name}: {array.dtype}{list(array.shape)}")
+    if args.dump and not (args.dump.is_dir() and dump_files(args.dump)):
+        print("warning: nothing was dumped; --dump-steps counts each kernel's calls from 0", file=sys.stderr)
     return 0

@@ -51,6 +51,8 @@ def dump_files(path: Path) -> list[Path]:
 def read_calls(path: str | os.PathLike[str]) -> list[DumpedCall]:
     """The calls in a file or under a folder, in the order in which they were made."""
     root = Path(path)
+    if root.suffix in (".npz", ".npy"):
+        raise UsageError(f"{root} holds arrays, and is no tensor dump; give the folder that --dump wrote")
     headers = {file: read_dump(file, data=False) for file in dump_files(root)}
     if not headers:
         raise UsageError(f"there are no tensor dumps under {root}")

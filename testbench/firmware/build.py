@@ -91,8 +91,6 @@ def _check_paths(out: Path, sources: Sequence[Path]) -> None:
     for source in sources:
         if not source.is_file():
             raise UsageError(f"cannot read the source {source}: there is no such file")
-        if out.exists() and out.samefile(source):
-            raise UsageError(f"the output {out} would replace a source file")
 
 
 def _server_sources(out: Path, bug: str | None) -> list[Path]:

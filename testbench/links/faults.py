@@ -46,7 +46,7 @@ def _parse_fault(word: str) -> Fault:
     if not match or match[2] not in KINDS:
         raise UsageError(
             f"{word!r} is not a fault: write [h2d:|d2h:]KIND@OFFSET or [h2d:|d2h:]KIND:RATE,"
-            f" where KIND is one of {', '.join(KINDS)}"
+            f" where KIND is one of {', '.join(KINDS)}. A stall may end in +SECONDS"
         )
     direction, kind, offset, rate, seconds = match.groups()
     if rate and float(rate) > 1:

@@ -28,6 +28,8 @@ def split_command(command: str) -> list[str]:
         raise UsageError(f"cannot split the command {command!r}: {error}") from error
     if not words:
         raise UsageError("the command is empty")
+    if operator := next((word for word in words if word in ("&&", "||", "|")), None):
+        raise UsageError(f"no shell runs this command, so {operator} would be an argument; use sh -c '...'")
     return words
 
 

@@ -65,6 +65,8 @@ class Bench:
         if path.is_dir():
             path /= capture
             if not path.exists():
+                if below := sorted(path.parent.glob(f"*/{capture}")):
+                    raise UsageError(f"these captures are of several targets; try replay:{below[0].parent}")
                 raise UsageError(f"this test has no capture at {path}; make one with --testbench-record")
         return replace(self.target, address=str(path)).open()
 

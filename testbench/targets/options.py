@@ -58,9 +58,9 @@ def one_of(*choices: str) -> Callable[[str], str]:
 
 def duration(text: str) -> float:
     """Seconds, such as 0.5, 2s or 10ms."""
-    match = re.fullmatch(r"((?:\d{1,5}\.?\d*|\.\d+)(?:e-\d+)?) ?(ms|s)?", text.strip().lower())
+    match = re.fullmatch(r"((?:\d{1,6}(?:\.\d*)?|\.\d+)(?:e-\d+)?) ?(ms|s)?", text.strip().lower())
     if not match:
-        raise ValueError("expected a time, such as 0.5 or 10ms")
+        raise ValueError("expected a time under a million seconds, such as 0.5 or 10ms")
     return float(match[1]) / (1000 if match[2] == "ms" else 1)
 
 

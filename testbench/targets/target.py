@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -19,6 +21,8 @@ from testbench.targets.options import OPTIONS, Kind
 DEFAULT_TARGET = "sim://"
 
 _PREFIXES = {kind.value: kind for kind in Kind if kind not in (Kind.SERIAL, Kind.ELF)}
+# pyserial's own query keys. It has no readable error for another, or for a missing port number.
+_URL_KEYS = {"socket": ["logging"], "rfc2217": ["logging", "ign_set_control", "poll_modem", "timeout"]}
 _UART_OPTIONS = ("baud", "fifo", "fifo_latency", "boot_noise", "boot_delay")
 _NEEDS = {"write_gap": "write_size", "fault_seed": "faults", "fifo_latency": "fifo"}
 
@@ -39,6 +43,8 @@ class Target:
         faults, seed = options.pop("faults", None), options.pop("fault_seed", 0)
         size, gap = options.pop("write_size", None), options.pop("write_gap", DEFAULT_GAP)
         if "reset_command" in options:
+            if not shutil.which(program := options["reset_command"][0]):  # or it shows only after a hang
+                raise LinkError(f"cannot run the reset command {program}: there is no such program")
             options["reset_command"] = partial(self._reset, options["reset_command"])
         if "flash_command" in options:
             run_command(self._command(options.pop("flash_command")), "flash")
@@ -113,15 +119,23 @@ def parse_target(target: str | os.PathLike[str], **given: Any) -> Target:
     if prefix != "exec:":  # a command may hold any character
         address, _, query = address.partition("?")
     kind = _PREFIXES.get(prefix) or (Kind.ELF if _is_firmware(address) else Kind.SERIAL)
-    if bool(address) == (kind is Kind.SIM):
+    if bool(address) == (kind is Kind.SIM) or (kind is Kind.SERIAL and address.rstrip(":/") == "sim"):
         raise UsageError(f"{text!r} is not a target; try sim://, sim://?rx_buffer=512, a port or an ELF")
+    scheme = address.partition("://")[0]
+    if kind is Kind.SERIAL and scheme in _URL_KEYS and not re.fullmatch(r"\w+://.+:\d{1,5}/?", address):
+        raise UsageError(f"{text!r} is not a target; write {scheme}://HOST:PORT")
 
     options: dict[str, Any] = {}
     foreign, for_project = [], {}
     for pair in filter(None, query.split("&")):
         key, _, value = pair.partition("=")
         name = key.replace("-", "_")
-        if kind is Kind.SERIAL and "://" in address and name not in OPTIONS:
+        if (
+            kind is Kind.SERIAL
+            and "://" in address
+            and name not in OPTIONS
+            and key in _URL_KEYS.get(scheme, [key])
+        ):
             foreign.append(pair)  # pyserial's own
         elif kind is Kind.PROJECT and not _takes(kind, name):
             for_project[key] = unquote(value)

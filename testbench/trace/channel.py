@@ -28,23 +28,24 @@ class _Tap(LinkWrapper):
     @abstractmethod
     def _note(self, direction: Direction, data: bytes, now: float, mark: Mark | None) -> None: ...
 
-    def _saw(self, direction: Direction, data: bytes, mark: Mark | None = None) -> None:
+    def _saw(self, direction: Direction, data: bytes, when: float, mark: Mark | None = None) -> None:
         with self._lock:
-            self._safely_note(direction, data, time.perf_counter() - self._start, mark)
+            self._safely_note(direction, data, when - self._start, mark)
 
     def read(self, timeout: float) -> bytes:
         if data := self.inner.read(timeout):
-            self._saw(_TO_HOST, data)
+            self._saw(_TO_HOST, data, time.perf_counter())
         return data
 
     def write(self, data: bytes, timeout: float) -> int:
+        begun = time.perf_counter()  # the simulator runs the request inside the write
         if taken := self.inner.write(data, timeout):
-            self._saw(_TO_DEVICE, bytes(data[:taken]))
+            self._saw(_TO_DEVICE, bytes(data[:taken]), begun)
         return taken
 
     def reset(self) -> None:
         self.inner.reset()
-        self._saw(_TO_DEVICE, b"", Mark.RESET)
+        self._saw(_TO_DEVICE, b"", time.perf_counter(), Mark.RESET)
 
 
 class LoggingLink(_Tap):

@@ -14,7 +14,7 @@ from testbench.protocol.fields import MalformedPacket
 from testbench.protocol.frames import Deframer, Drop, Dropped, Frame, Noise
 from testbench.protocol.packets import VOID, Call, Code, CopyAck, CopyFrom, CopyTo, Raised, Return, Syscall
 from testbench.protocol.session import Kind
-from testbench.protocol.values import NULL, Handle
+from testbench.protocol.values import NULL, Handle, TensorRef
 from testbench.sim.heap import BASE
 from testbench.sim.link import SimulatorLink
 
@@ -194,6 +194,11 @@ def unescaped_in_place(request):
     return replace(request, data=request.data.replace(b"\xff\xfe", b"").ljust(len(request.data), b"\0"))
 
 
+def without_offsets(call):
+    args = (replace(arg, offset=0) if isinstance(arg, TensorRef) else arg for arg in call.args)
+    return replace(call, args=tuple(args))
+
+
 def past_end(mcu, request):
     return CopyAck(bytes(min(request.size, 4096)))
 
@@ -213,6 +218,7 @@ FAULTS = {
     "long-name": when("request", has_lookup(lambda name: len(name) > 64), hang),
     "copy-round-trip": changed(CopyTo, lambda r: replace(r, data=r.data[: len(r.data) & ~3])),
     "copy-offset": changed(CopyTo, lambda r: moved(r, offset=0)),
+    "argument-offset": changed(Call, without_offsets),
     "copy-on-device": when("request", is_a(Code.CopyAmongRemote), lambda *_: VOID),
     "escaped-payload": changed(CopyTo, unescaped_in_place),
     "escaped-length": ("output", lambda mcu, data, _: data.replace(b"\xff\xfd\xff\xff", b"\xff\xfd\xff")),
@@ -279,6 +285,7 @@ FAULTS = {
     "many-arguments": when("request", lambda mcu, r: isinstance(r, Call) and len(r.args) > 16, hang),
     "length-64-bits": ("packet", low_length_bits),
     "negative-dimensions": when("packet", malformed("claims -"), hang),
+    "copy-on-other-device": lenient(CopyFrom, past_end),
     "unknown-object-type": when("packet", malformed("unknown type index"), hang),
     "init-server-arguments": lenient(packets.InitServer, hang),
     "unknown-function": lenient(Call, lambda *_: packets.Result()),

@@ -98,7 +98,7 @@ def test_warnings_are_shown(cli, tmp_path):
         ("--bug absent", "no bug named 'absent'"),
         ("--source absent.c", "absent.c: there is no such file"),
         ("--source broken.c", "broken.c:1:"),
-        ("--source broken.c --out broken.c", "would replace a source file"),
+        ("--source broken.c --out broken.c", "would replace broken.c"),
         ("--out .", "it is a folder"),
         ("--cc no-such-compiler", "cannot run the compiler no-such-compiler"),
     ],
@@ -114,7 +114,7 @@ def test_a_failed_build_says_why_and_keeps_the_old_file(cli, tmp_path, options, 
 
 def test_without_zig_it_says_what_to_install(monkeypatch, tmp_path):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(UsageError, match=r"testbench\[firmware\]"):
+    with pytest.raises(UsageError, match="pip install ziglang"):
         build("host", tmp_path / "server")
 
 

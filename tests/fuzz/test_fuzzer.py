@@ -7,7 +7,7 @@ import pytest
 import testbench
 from testbench import Simulator, UsageError
 from testbench.checks.failure import Symptom
-from testbench.checks.requests import allocation, download, lookup
+from testbench.checks.requests import allocation, download, lookup, upload
 from testbench.fuzz.case import Action
 from testbench.fuzz.compare import Pair
 from testbench.fuzz.findings import Finding, load_finding
@@ -205,3 +205,10 @@ def test_a_full_buffer_shrinks_to_a_long_request_where_that_is_enough():
         [action] = shrink((full,), lambda case: player.play(case).failure is not None, lambda: True)
     assert action.stretch is None
     assert 48 < len(CLASSIC.decode(action.packet).args[0]) < 64
+
+
+@pytest.mark.parametrize("stretch", [-1, 0])
+def test_a_wild_copy_is_of_the_strict_clause_whatever_its_size(stretch):
+    lax = Broken(*broken.FAULTS["use-after-free"])
+    wild = Action(CLASSIC.encode(upload(0x1234, b"")), stretch=stretch)
+    assert on(SimulatorLink(lax)).play((wild,)).failure.clause == 6

@@ -47,13 +47,17 @@ def test_keywords_take_python_values():
     ("text", "reason"),
     [
         ("replay:", "not a target"),
+        ("sim", "try sim://"),
+        ("socket://127.0.0.1", "write socket://HOST:PORT"),
+        ("socket://127.0.0.1:1?buad=9600", "no option 'buad'"),
+        ("exec:make && ./server", "use sh -c"),
         ("sim://?dtr=on", "no option 'dtr'"),
         ("sim://?baud=0", "above 0"),
         ("sim://?boot_delay=-1", "a time"),
         (r"sim://?boot_noise=\x", "boot_noise"),
         ("sim://?write_gap=1ms", "no effect without write_size"),
         ("COM3?flow=xonxoff", "frames hold any byte"),
-        ("COM3?reset=dtr&reset_command=x", "not both"),
+        (f"COM3?reset=dtr&reset_command={shlex.quote(sys.executable)}", "not both"),
         ("COM3?reset=rts&flow=rtscts", "drives RTS"),
         ("COM3?reset_command='", "cannot split"),
         ("project:p?project_options={", "project_options"),
@@ -62,6 +66,11 @@ def test_keywords_take_python_values():
 def test_wrong_options_are_refused(text, reason):
     with pytest.raises(testbench.UsageError, match=reason):
         testbench.open_link(text)
+
+
+def test_a_misspelt_reset_command_is_refused_before_it_is_needed():
+    with pytest.raises(testbench.LinkError, match="no such program"):
+        testbench.open_link("loop://", reset_command="no-such-probe reset")
 
 
 def test_a_bad_line_is_reachable_by_flags(cli):

@@ -1,0 +1,42 @@
+"""Looks at a command's output files before it starts, so that a slip costs no input and no long run."""
+
+import argparse
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from testbench.errors import UsageError
+
+_OUTPUTS = ("html", "json", "junit", "csv", "record", "out")
+_TARGET_PARTS = re.compile(r"^\w{2,}:|[?&=]")  # a target can name files: qemu:a.elf?board=b.toml
+
+
+def _mentions(args: argparse.Namespace, but: str) -> Iterator[str]:
+    """All that could be a file's name in the other arguments."""
+    for name, given in vars(args).items():
+        for value in given if isinstance(given, list) else [given]:
+            if name != but and isinstance(value, Path):
+                yield str(value)
+            elif value and name.startswith(("target", "against")):
+                yield from _TARGET_PARTS.split(value)
+
+
+def check_outputs(args: argparse.Namespace) -> None:
+    for name in _OUTPUTS:
+        path = getattr(args, name, None)
+        if not isinstance(path, Path):
+            continue
+        if path.is_dir():
+            if name != "out":  # which for some commands is a folder
+                raise UsageError(f"cannot write {path}: it is a folder")
+            continue
+        others = [str(other) for each in _OUTPUTS if each != name and (other := getattr(args, each, None))]
+        rivals = _mentions(args, name) if path.is_file() else others
+        if os.path.realpath(path) in map(os.path.realpath, rivals):
+            raise UsageError(
+                f"--{name} would replace {path}, which this command also uses; name another file"
+            )
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        if not folder.is_dir() or not os.access(folder, os.W_OK):
+            raise UsageError(f"cannot write {path}: {folder} is not a folder that can be written")
