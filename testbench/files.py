@@ -1,5 +1,6 @@
 """Files that are either whole or absent."""
 
+import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,18 +13,19 @@ from testbench.errors import UsageError
 @contextmanager
 def atomic_file(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once the block has ended without an error."""
-    scratch = path.parent / f".{secrets.token_hex(8)}.tmp"
+    if path.exists() and not path.is_file():
+        raise UsageError(f"cannot write {path}: it is not a regular file")
+    real = Path(os.path.realpath(path))  # a link stays a link
+    scratch = real.parent / f".{secrets.token_hex(8)}.tmp"
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        real.parent.mkdir(parents=True, exist_ok=True)
         file = scratch.open("xb")
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from error
     try:
         with file:
             yield file
-        if path.exists() and not path.is_file():
-            raise UsageError(f"cannot write {path}: it is not a regular file")
-        scratch.replace(path)
+        scratch.replace(real)
     finally:
         scratch.unlink(missing_ok=True)
 

@@ -131,6 +131,8 @@ class Runner:
             lenient = check.clause == STRICT and not self.settings.strict
             outcome = Outcome.EXPECTED_FAILURE if expected else Outcome.WARNING if lenient else Outcome.FAILED
             return CheckResult(check, outcome, failure=replace(breach.failure, clause=check.clause))
+        if expected and check.generated:  # another seed may well meet the fault again
+            return CheckResult(check, Outcome.PASSED, "these examples did not meet its expected failure")
         if expected:
             return CheckResult(check, Outcome.FAILED, "it passes now: take it out of --expect-failure")
         return CheckResult(check, Outcome.PASSED, remark or "")

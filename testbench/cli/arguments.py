@@ -36,6 +36,10 @@ def seconds(text: str) -> float:
     return value
 
 
+def names(text: str) -> list[str]:
+    return text.split(",")
+
+
 def add_target(parser: argparse.ArgumentParser) -> None:
     """An optional positional TARGET, with its options."""
     parser.add_argument(

@@ -33,12 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         ("--expect-failure", "known faults: these checks must fail, and then do not count"),
     ]:
         parser.add_argument(
-            flag,
-            action="extend",
-            type=lambda text: text.split(","),
-            default=[],
-            metavar="NAMES",
-            help=purpose,
+            flag, action="extend", type=arguments.names, default=[], metavar="NAMES", help=purpose
         )
     arguments.add_strictness(parser)
     parser.add_argument("--seed", type=int, help="for the generated cases (default: a new one)")

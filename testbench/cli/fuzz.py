@@ -37,7 +37,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--workers", type=arguments.positive, default=1, metavar="N", help="processes (1)")
     parser.add_argument("--against", metavar="TARGET", help="also find where this target answers otherwise")
     parser.add_argument(
-        "--call", action="append", default=[], metavar="NAME", help="a firmware function that cases may call"
+        "--call",
+        action="extend",
+        type=arguments.names,
+        default=[],
+        metavar="NAMES",
+        help="firmware functions that cases may call",
     )
     parser.add_argument("--no-guidance", action="store_true", help="measure coverage, but do not steer by it")
     arguments.add_strictness(parser)
@@ -49,6 +54,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def _settings(args: argparse.Namespace) -> Settings:
     if args.workers > _MAX_WORKERS:
         raise UsageError(f"--workers is at most {_MAX_WORKERS}")
+    if args.out.is_file():
+        raise UsageError(f"--out takes a folder, and {args.out} is a file")
     return Settings(
         arguments.chosen_target(args),
         Plan(args.out, not args.no_guidance, args.strict, args.call),

@@ -31,6 +31,12 @@ def check_outputs(args: argparse.Namespace) -> None:
             if name != "out":  # which for some commands is a folder
                 raise UsageError(f"cannot write {path}: it is a folder")
             continue
+        if str(path) == "-" or (path.is_file() and os.path.samestat(path.stat(), os.fstat(1))):
+            raise UsageError(f"--{name} cannot go to standard output; name a file")
+        if path.exists() and not path.is_file():
+            if name != "record":  # which is streamed, so a pipe will do
+                raise UsageError(f"cannot write {path}: it is not a regular file")
+            continue
         others = [str(other) for each in _OUTPUTS if each != name and (other := getattr(args, each, None))]
         rivals = _mentions(args, name) if path.is_file() else others
         if os.path.realpath(path) in map(os.path.realpath, rivals):

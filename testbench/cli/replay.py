@@ -45,5 +45,5 @@ def run(args: argparse.Namespace) -> int:
             verdict = console.paint("still fails", RED) if failure else console.paint("passes", GREEN)
             console.line(f"{verdict} {name}" + (f": {printable(finding.cause)}" if finding.cause else ""))
             console.block(failure.lines() if failure else [])
-    console.line(f"{failing} of {count(len(findings), 'finding')} still there")
+    console.line(f"{failing} of {count(len(findings), 'finding')} still there on {printable(args.target)}")
     return 1 if failing else 0

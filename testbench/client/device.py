@@ -1,6 +1,5 @@
 """A connection to a device."""
 
-import operator
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -11,7 +10,7 @@ import numpy.typing as npt
 
 from testbench.client.channel import DEFAULT_TIMEOUT, open_channel
 from testbench.client.leases import Lease, Ledger
-from testbench.client.remote import Function, Module, Remote, Tensor, element_type
+from testbench.client.remote import Function, Module, Remote, Tensor, element_type, extents
 from testbench.errors import Error, LinkClosed, NotFound, ProtocolError, RemoteError, UsageError
 from testbench.links.base import Link
 from testbench.protocol import packets
@@ -100,10 +99,9 @@ class Device:
 
     def empty(self, shape: int | Sequence[int], dtype: npt.DTypeLike | DType = "float32") -> Tensor:
         """A new tensor, whose contents are whatever the device's memory held."""
-        extents = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
-        if min(extents, default=0) < 0:
-            raise UsageError(f"the shape {extents} has a negative extent")
-        ref = TensorRef(0, extents, element_type(dtype))
+        ref = TensorRef(0, extents(shape), element_type(dtype))
+        if min(ref.shape, default=0) < 0:
+            raise UsageError(f"the shape {ref.shape} has a negative extent")
         # TVM's allocator takes no request for nothing.
         asked = ref if ref.nbytes else TensorRef(0, (1,))
         try:
@@ -115,7 +113,7 @@ class Device:
         if not address:
             raise RemoteError(f"the device could not allocate {ref.nbytes:,} bytes; it gave a null address")
         lease = self._ledger.lease(Syscall(Code.DevFreeData, (CPU, Handle(address))))
-        tensor = Tensor(self, TensorRef(address, extents, ref.dtype), lease)
+        tensor = Tensor(self, TensorRef(address, ref.shape, ref.dtype), lease)
         if address < 1 << 32 <= ref.nbytes and self.link.traits.framed:  # it has cut the size to 32 bits
             tensor.free()
             raise ProtocolError(f"the device claims to have {ref.nbytes:,} bytes at the 32-bit {address:#x}")

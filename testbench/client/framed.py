@@ -106,6 +106,10 @@ class FramedChannel(Channel):
             return ": only garbage came. Check the baud rate (--baud) against the firmware's"
         if text:
             return ": text came, but no frame. Is this the RPC port, and is the RPC firmware running?"
+        if self.link.traits.disposable:  # there is no cable to check
+            return (
+                ". Check that it is the RPC firmware, and for an ELF that the board has the UART that it uses"
+            )
         return ". Check that the firmware is running, and the port, the wiring and the baud rate (--baud)"
 
     def request(self, request: Request, timeout: float) -> Reply:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 import statistics
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -25,6 +27,10 @@ from testbench.protocol.values import NULL, DType, FunctionRef, ModuleRef, Objec
 if TYPE_CHECKING:
     from testbench.client.device import Device
     from testbench.client.leases import Lease
+
+
+def extents(shape: int | Sequence[int]) -> tuple[int, ...]:
+    return tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
 
 
 def element_type(dtype: npt.DTypeLike | DType) -> DType:
@@ -122,12 +128,12 @@ class Tensor(Remote):
         return self
 
     def view(
-        self, shape: tuple[int, ...], dtype: npt.DTypeLike | DType | None = None, offset: int = 0
+        self, shape: int | Sequence[int], dtype: npt.DTypeLike | DType | None = None, offset: int = 0
     ) -> Tensor:
         """Another tensor in the same block, from a byte offset. It keeps the block alive."""
         kind = self._ref.dtype if dtype is None else element_type(dtype)
         # Compiled kernels ignore a descriptor's own offset, so this one goes into the address.
-        ref = replace(self._ref, address=self._ref.address + offset, shape=tuple(map(int, shape)), dtype=kind)
+        ref = replace(self._ref, address=self._ref.address + offset, shape=extents(shape), dtype=kind)
         if offset < 0 or min(ref.shape, default=0) < 0 or offset + ref.nbytes > self.nbytes:
             raise UsageError(f"{kind}{list(ref.shape)} at offset {offset} does not fit in {self!r}")
         return Tensor(self.device, ref, self._lease)

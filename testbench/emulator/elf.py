@@ -120,7 +120,7 @@ class Elf:
             return found
         kind = f"{file.elfclass}-bit {'' if file.little_endian else 'big-endian '}{file.get_machine_arch()}"
         raise self._error(
-            f"is for {kind}; the emulator runs Cortex-M and RV32 (run a host program as exec:FILE)"
+            f"is for {kind}; the emulator runs Cortex-M and RV32 (run a host program as exec:./FILE)"
         )
 
     def _arm_core(self) -> str:

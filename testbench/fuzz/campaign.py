@@ -115,7 +115,7 @@ class _FuzzJob:
         progress = Progress(
             fuzzer.cases,
             self._elapsed(),
-            len(fuzzer.corpus),
+            fuzzer.corpus_files,
             emulator.coverage() if emulator else None,
             fuzzer.discoveries,
             {cause: self._found_at.get(cause, self._elapsed()) for cause in fuzzer.discoveries},

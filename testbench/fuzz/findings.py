@@ -54,7 +54,10 @@ def load_finding(path: str | os.PathLike[str]) -> Finding:
     try:
         if path.stat().st_size > MAX_FILE:
             raise ValueError(f"it is larger than {MAX_FILE:,} bytes")
-        document = json.loads(path.read_bytes())
+        content = path.read_bytes()
+        if content.startswith(b"\x7fELF"):
+            raise ValueError("it is firmware, which goes after --target")
+        document = json.loads(content)
         if not isinstance(document, dict) or document.get("format") != FORMAT:
             raise ValueError(f'its "format" is not "{FORMAT}"')
         if document["version"] != VERSION:

@@ -71,6 +71,10 @@ class Fuzzer:
         self._traffic = self._large_traffic = 0
         self._new_coverage()  # that of the boot is nobody's
 
+    @property
+    def corpus_files(self) -> int:
+        return len(self._seen_files)
+
     def inherit(self) -> None:
         """Queue the corpus files of an earlier run, or of other workers."""
         if self._guided:

@@ -8,6 +8,7 @@ from testbench.fuzz.compare import Pair
 from testbench.fuzz.findings import Finding
 from testbench.fuzz.player import Player
 from testbench.links.base import Link
+from testbench.protocol.fields import write_str
 
 
 def replay(
@@ -25,6 +26,11 @@ def replay(
         if each.traits.disposable:
             each.reset()
         players.append(Player(each, timeout, unsafe, finding.may_call))
+        for name in finding.may_call:  # without it the case would pass, having called nothing
+            if any(write_str(name) in (action.packet or b"") for action in finding.case):
+                players[-1].require(name)
+        if each.traits.disposable and not players[-1].fresh:
+            players[-1].prepare(afresh=True)
     verdict = (Pair(*players) if against else players[0]).play(finding.case)
     failure = verdict.failure
     if failure and (failure.clause != STRICT or finding.clause == STRICT):

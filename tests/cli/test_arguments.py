@@ -1,5 +1,8 @@
 """What every command does alike."""
 
+import subprocess
+import sys
+
 import pytest
 
 from testbench.cli.main import main
@@ -43,6 +46,25 @@ def test_an_old_report_is_replaced(tmp_path):
     (tmp_path / "noise").write_text("old")
     assert main(["check", "--only", "noise", "--json", "noise", "--timeout", "500ms"]) == 0
     assert '"passed": true' in (tmp_path / "noise").read_text()
+
+
+def test_an_output_goes_through_a_link(tmp_path):
+    (tmp_path / "link").symlink_to("real")
+    assert main(["check", "--only", "noise", "--json", "link"]) == 0
+    assert (tmp_path / "link").is_symlink()
+    assert '"passed": true' in (tmp_path / "real").read_text()
+
+
+def test_an_output_never_replaces_the_file_that_standard_output_goes_to(tmp_path):
+    for name in "mine", "-":
+        with (tmp_path / "mine").open("a") as log:
+            command = [sys.executable, "-m", "testbench", "check", "--json", name]
+            done = subprocess.run(command, stdout=log, stderr=subprocess.PIPE, text=True)
+        assert (done.returncode, "standard output" in done.stderr) == (2, True)
+
+
+def test_a_property_that_misses_its_expected_failure_keeps_ci_green():
+    assert main(["check", "--only", "any-damage", "--expect-failure", "any-damage"]) == 0
 
 
 def test_results_are_not_taken_for_dumps(capsys):

@@ -212,3 +212,9 @@ def test_a_wild_copy_is_of_the_strict_clause_whatever_its_size(stretch):
     lax = Broken(*broken.FAULTS["use-after-free"])
     wild = Action(CLASSIC.encode(upload(0x1234, b"")), stretch=stretch)
     assert on(SimulatorLink(lax)).play((wild,)).failure.clause == 6
+
+
+def test_a_finding_does_not_pass_on_firmware_that_lacks_its_function():
+    finding = Finding((Action(CLASSIC.encode(lookup("peek"))),), may_call=("unused", "peek"))
+    with testbench.open_link() as link, pytest.raises(UsageError, match="no function 'peek'"):
+        replay(finding, link)
