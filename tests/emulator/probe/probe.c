@@ -281,9 +281,11 @@ void start(void) {
     REGISTER(0xe000ed88) |= 0xf << 20;
     __asm__ volatile("isb");
 #endif
+#ifdef INTERRUPTS
+    REGISTER(0x40004008) |= 8;  // before the greeting: a byte that came earlier would raise no interrupt
+#endif
     put(greeting++);
 #ifdef INTERRUPTS
-    REGISTER(0x40004008) |= 8;
     enable_interrupts();
     for (;;) __asm__ volatile(INTERRUPTS);
 #endif
