@@ -3,7 +3,7 @@
 from testbench.checks import blocks
 from testbench.checks.check import Checks, Risk
 from testbench.checks.model import ABSENT
-from testbench.checks.requests import allocation, copy_among, download, lookup, upload, with_length
+from testbench.checks.requests import allocation, copy_among, download, free, lookup, upload, with_length
 from testbench.checks.rig import Rig
 from testbench.protocol import packets
 from testbench.protocol.classic import CLASSIC
@@ -70,7 +70,7 @@ def unknown_type_code(rig: Rig) -> None:
 
 @CHECKS.add(Risk.MALFORMED)
 def wrong_argument_type(rig: Rig) -> None:
-    """A system call with too few arguments, or one of the wrong type, is refused."""
+    """A system call with too few or too many arguments, or one of the wrong type, is refused."""
     rig.require_frames()
     address = blocks.filled(rig, 16)
     for call in (
@@ -82,6 +82,7 @@ def wrong_argument_type(rig: Rig) -> None:
         Syscall(Code.DevAllocDataWithScope, (NULL, None)),
         Syscall(Code.CopyAmongRemote, (TensorRef(address, (16,)), None, NULL)),
         *(Syscall(code) for code in packets.SIGNATURES),
+        *(Syscall(valid.code, (*valid.args, 0)) for valid in (lookup(ABSENT), allocation(16), free(address))),
     ):
         rig.ask(call)
 
@@ -147,11 +148,13 @@ def negative_dimensions(rig: Rig) -> None:
 
 @CHECKS.add(Risk.MALFORMED)
 def copy_on_other_device(rig: Rig) -> None:
-    """A download that names another device, with a shape at odds with its size, is right or is refused."""
+    """A copy that names another device, with a shape at odds with its size, is right or is refused."""
     rig.require_frames()
     address = blocks.filled(rig, 32)
+    elsewhere = Place(31, 0)
     for extent in [8, 2**30] if rig.may_go_wild else [8]:  # firmware that trusts the second overruns its RAM
-        rig.ask(packets.CopyFrom(TensorRef(address, (extent,), place=Place(31, 0)), 32))
+        rig.ask(packets.CopyFrom(TensorRef(address, (extent,), place=elsewhere), 32))
+    rig.ask(packets.CopyTo(TensorRef(address, (8,), place=elsewhere), b"more bytes than the shape holds"))
 
 
 @CHECKS.add(Risk.MALFORMED)

@@ -5,6 +5,7 @@ request, or the bytes out. It gets the device, what comes to that stage, and the
 """
 
 import struct
+from copy import copy
 from dataclasses import replace
 
 from testbench import Simulator
@@ -14,7 +15,7 @@ from testbench.protocol.fields import MalformedPacket
 from testbench.protocol.frames import Deframer, Drop, Dropped, Frame, Noise
 from testbench.protocol.packets import VOID, Call, Code, CopyAck, CopyFrom, CopyTo, Raised, Return, Syscall
 from testbench.protocol.session import Kind
-from testbench.protocol.values import NULL, Handle, TensorRef
+from testbench.protocol.values import CPU, NULL, Handle, TensorRef
 from testbench.sim.heap import BASE
 from testbench.sim.link import SimulatorLink
 
@@ -119,6 +120,18 @@ def lenient(kind, reply):
     return "request", fault
 
 
+def ignores_surplus(code):
+    """A system call with too many arguments is served, by the first of them."""
+    unchecked = copy(CLASSIC)
+    unchecked.signatures = {}
+
+    def serve(mcu, body, sound):
+        args = unchecked.decode(body).args[: len(packets.SIGNATURES[code][0])]
+        sound(CLASSIC.encode(Syscall(code, args)))
+
+    return when("packet", malformed(f"{code.name} does not take"), serve)
+
+
 def moved(request, **fields):
     return replace(request, tensor=replace(request.tensor, **fields))
 
@@ -192,6 +205,10 @@ def has_lookup(test):
 
 def unescaped_in_place(request):
     return replace(request, data=request.data.replace(b"\xff\xfe", b"").ljust(len(request.data), b"\0"))
+
+
+def by_shape_on_any_device(upload):
+    return replace(moved(upload, place=CPU), data=upload.data[: upload.tensor.nbytes])
 
 
 def without_offsets(call):

@@ -47,6 +47,20 @@ def test_each_check_fails_on_a_device_that_is_broken_in_its_way(name):
     assert result.failure.steps
 
 
+@pytest.mark.parametrize("code", [Code.GetGlobalFunc, Code.DevAllocData, Code.DevFreeData])
+def test_a_device_that_ignores_a_surplus_argument_fails(code):
+    result = Runner(SimulatorLink(Broken(*broken.ignores_surplus(code)))).run(BY_NAME["wrong-argument-type"])
+    assert result.outcome is Outcome.FAILED
+    assert result.failure.symptom is Symptom.WRONG_REPLY
+
+
+def test_a_device_that_uploads_by_the_shape_fails():
+    fault = broken.changed(packets.CopyTo, broken.by_shape_on_any_device)
+    result = Runner(SimulatorLink(Broken(*fault))).run(BY_NAME["copy-on-other-device"])
+    assert result.outcome is Outcome.FAILED
+    assert result.failure.happened.startswith("byte 8 of the block")
+
+
 @pytest.mark.parametrize(("real", "advertised"), [(65536, 2048), (513, 512), (3001, 256), (1024, 1000)])
 def test_the_real_limit_is_measured_and_compared_with_the_advertised(real, advertised):
     results, capacity = run_all(SimulatorLink(Simulator(real, advertise=advertised)))
