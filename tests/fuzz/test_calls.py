@@ -20,7 +20,7 @@ from testbench.text import command_line
 from tests.builds import built
 from tests.described.protocols import APP, app
 from tests.fuzz.kernels import PLANTED, SIGNATURES, USER, signatures
-from tests.fuzz.test_fuzzer import fuzz, on
+from tests.fuzz.searches import fuzz, on
 
 RECORDED = Path(__file__).parents[1] / "data" / "micro"
 

@@ -9,9 +9,8 @@ from testbench import Simulator, UsageError
 from testbench.checks.failure import Symptom
 from testbench.fuzz.case import Action
 from testbench.fuzz.findings import Finding, load_finding
-from testbench.fuzz.fuzzer import Fuzzer, Plan
 from testbench.fuzz.mutate import Mutator
-from testbench.fuzz.player import DeviceLost, Player
+from testbench.fuzz.player import DeviceLost
 from testbench.fuzz.replay import replay
 from testbench.fuzz.shrink import shrink
 from testbench.links.simulated import SimulatorLink
@@ -28,20 +27,9 @@ from tests.builds import built
 from tests.checks import broken
 from tests.checks.broken import Broken, dropped, when
 from tests.checks.test_checks import as_board
+from tests.fuzz.searches import fuzz, on
 
 SAMPLE = Path(__file__).parents[1] / "data" / "findings" / "version-1.json"
-
-
-def fuzz(player, out, cases, seed="0", **plan):
-    fuzzer = Fuzzer(player, Plan(out, **plan), seed)
-    fuzzer.inherit()
-    while fuzzer.cases < cases:
-        fuzzer.step(lambda: True)
-    return fuzzer
-
-
-def on(link, **options):
-    return Player(link, timeout=5, **options)
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from testbench.fuzz.fuzzer import Fuzzer, Plan
 from testbench.protocols.minrpc.checks.requests import lookup
 from testbench.protocols.minrpc.wire.classic import CLASSIC
 from tests.builds import built
-from tests.fuzz.test_fuzzer import on
+from tests.fuzz.searches import on
 
 
 @pytest.mark.slow

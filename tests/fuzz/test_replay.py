@@ -4,29 +4,14 @@ import pytest
 
 import testbench
 from testbench import UsageError
-from testbench.fuzz.case import Action
 from testbench.fuzz.findings import Finding, load_finding
 from testbench.fuzz.replay import replay
-from testbench.protocols.minrpc.checks.requests import allocation, download, lookup, upload
+from testbench.protocols.minrpc.checks.requests import download, lookup, upload
 from testbench.protocols.minrpc.fuzz.placeholders import BLOCKS, number
-from testbench.protocols.minrpc.wire.classic import CLASSIC
 from tests.builds import built
 from tests.checks import broken
-from tests.fuzz.test_fuzzer import fuzz, on
+from tests.fuzz.searches import NEEDS_4K, action, fuzz, on
 
-
-def action(packet, binds=""):
-    return Action(CLASSIC.encode(packet), binds)
-
-
-NEEDS_4K = Finding(
-    (
-        action(allocation(4096), BLOCKS[0]),
-        action(upload(number(BLOCKS[0]), b"12345678")),
-        action(upload(number(BLOCKS[0]), b"abcd", offset=4)),
-    ),
-    "ignored offset",
-)
 LONG_NAME = action(lookup("no.such".ljust(600, "x")))
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.fuzz.test_replay import NEEDS_4K
+from tests.fuzz.searches import NEEDS_4K
 
 
 @pytest.mark.slow

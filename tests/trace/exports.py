@@ -7,12 +7,15 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
+from testbench.protocols.minrpc.wire.packets import Call, Result
 from testbench.trace.capture import read_capture
+from tests.trace.traffic import BOOT, FOUND, LOOKUP, ask, device
 
 DATA = Path(__file__).parents[1] / "data"
 BAUD = 100_000
 BYTE_TIME = 12 / BAUD  # room for a parity bit, and for the line to go idle after a wrong stop bit
 TURN_TIME = 0.01
+IN_A_REQUEST = 60  # a byte of the first lookup in connect.jsonl
 NAMES = {"h2d": "Async Serial", "d2h": "Async Serial [1]"}
 
 
@@ -32,6 +35,14 @@ def on_the_wire(chunks, start=0.001):
             sent.append(Byte(time, str(chunk.direction), value))
             time += BYTE_TIME
     return sent
+
+
+def overlapping():
+    """The device logs while the host sends, as it may on two wires."""
+    first = on_the_wire(BOOT + ask(LOOKUP, FOUND))
+    request = on_the_wire(ask(Call(7), Result()), first[-1].time + 0.01)
+    text = on_the_wire(device(b"temperature 21 C\n"), request[8].time + 1e-5)
+    return sorted(first + request + text)
 
 
 def one_way(sent, direction):

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import testbench
-from testbench.links.base import Link, LinkWrapper, Traits
+from testbench.links.base import LinkWrapper
 from testbench.protocols.minrpc.trace.bare import BareListener
 from testbench.protocols.minrpc.trace.listener import FramedListener
 from testbench.protocols.minrpc.trace.tvm_lines import ServerLog
@@ -25,27 +25,8 @@ from testbench.trace.channel import LoggingLink, RecordingLink, watch
 from testbench.trace.lines import json_line
 from testbench.trace.log import WireLog
 from testbench.trace.playback import play
-from tests.trace.test_violations import BOOT, FAULTY, ask, host
-
-
-class Loop(Link):
-    """Gives back what it took, and takes only `step` bytes at once."""
-
-    def __init__(self, step, framed=True):
-        self.traits = Traits("loop", framed=framed)
-        self.step = step
-        self.data = b""
-
-    def read(self, timeout):
-        data, self.data = self.data, b""
-        return data
-
-    def write(self, data, timeout):
-        self.data += data[: self.step]
-        return min(len(data), self.step)
-
-    def close(self):
-        pass
+from tests.trace.loop import Loop
+from tests.trace.traffic import BOOT, FAULTY, ask, host
 
 
 def work(device):

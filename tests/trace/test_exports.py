@@ -9,6 +9,7 @@ from testbench.trace.uart import files as uart_files
 from tests.described.protocols import FRAMINGS, app, app_text
 from tests.trace.exports import (
     DATA,
+    IN_A_REQUEST,
     NAMES,
     RADIXES,
     logic_1_protocols,
@@ -17,15 +18,15 @@ from tests.trace.exports import (
     on_the_wire,
     one_analyser,
     one_way,
+    overlapping,
     pulseview,
     raw,
 )
-from tests.trace.test_violations import BOOT, FOUND, LOOKUP, ask, device, host, wire
+from tests.trace.traffic import BOOT, FOUND, LOOKUP, ask, device, host, wire
 
 MICRO = DATA / "micro"
 RECORDING = MICRO / "connect.jsonl"
 SENT = on_the_wire(RECORDING)
-IN_A_REQUEST = 60  # a byte of the first lookup
 
 
 def apart(export):
@@ -159,14 +160,6 @@ def test_two_dumps_that_do_not_pair_up_blame_nobody(decode_files):
     )
     assert decoded.status == 2
     assert "Capture both directions with times" in decoded.errors
-
-
-def overlapping():
-    """The device logs while the host sends, as it may on two wires."""
-    first = on_the_wire(BOOT + ask(LOOKUP, FOUND))
-    request = on_the_wire(ask(Call(7), Result()), first[-1].time + 0.01)
-    text = on_the_wire(device(b"temperature 21 C\n"), request[8].time + 1e-5)
-    return sorted(first + request + text)
 
 
 @pytest.mark.parametrize("form", ["an analyser for each wire", "Logic 2", "PulseView", "two dumps"])

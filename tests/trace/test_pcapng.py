@@ -10,7 +10,7 @@ from testbench.protocols.minrpc.wire.packets import Call, Result
 from testbench.trace.capture import read_capture
 from testbench.trace.tape import MAX_WIRE
 from tests.trace.exports import DATA, logic_2_table, on_the_wire, one_way, raw
-from tests.trace.test_violations import BOOT, FOUND, LOOKUP, ask
+from tests.trace.traffic import BOOT, FOUND, LOOKUP, ask
 
 needs_tshark = pytest.mark.skipif(not shutil.which("tshark"), reason="needs tshark")
 

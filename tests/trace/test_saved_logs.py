@@ -14,8 +14,8 @@ from testbench.protocols.minrpc.wire.packets import Call, Result
 from testbench.trace.capture import read_capture
 from testbench.trace.log import WireLog
 from testbench.trace.playback import play
-from tests.trace import test_violations as traffic
-from tests.trace.test_violations import BOOT, FORGET, FOUND, LOOKUP, ask, device, host
+from tests.trace import traffic
+from tests.trace.traffic import BOOT, FORGET, FOUND, LOOKUP, ask, device, host
 
 DATA = Path(__file__).parents[1] / "data"
 LOGS = DATA / "logs"

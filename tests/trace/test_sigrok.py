@@ -5,8 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.trace.exports import BAUD, DATA, marked, on_the_wire, one_way, samples
-from tests.trace.test_exports import IN_A_REQUEST, overlapping
+from tests.trace.exports import BAUD, DATA, IN_A_REQUEST, marked, on_the_wire, one_way, overlapping, samples
 
 pytestmark = pytest.mark.skipif(not shutil.which("sigrok-cli"), reason="needs sigrok-cli")
 
