@@ -62,7 +62,7 @@ def test_slip_refuses_the_same_frames(segment):
 
 @pytest.fixture(scope="module")
 def pigweed():
-    reason = "it needs `pip install --no-deps pigweed`"
+    reason = "it runs in `tox -e pigweed`"
     return [pytest.importorskip(f"pw_hdlc.{name}", reason=reason) for name in ("encode", "decode")]
 
 
