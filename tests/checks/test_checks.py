@@ -12,9 +12,9 @@ from testbench.protocols.minrpc.wire.packets import Code, Raised, Return
 from testbench.protocols.minrpc.wire.values import NULL
 from testbench.wire.frames import Drop
 from tests.checks import broken
+from tests.checks.boards import BY_NAME, as_board
 from tests.checks.broken import Broken, dropped, when
 
-BY_NAME = {check.name: check for check in CHECKS}
 STRICT = Settings(strict=True)
 
 
@@ -25,12 +25,6 @@ def run_all(link, settings=STRICT):
 
 def names(results, outcome):
     return [name for name, result in results.items() if result.outcome is outcome]
-
-
-def as_board(simulator, resettable=False):
-    link = SimulatorLink(simulator)
-    link.traits = Traits("a mock board", resettable=resettable)
-    return link
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from testbench.checks.runner import Outcome, Runner, Settings
 from testbench.firmware.bugs import bugs
 from testbench.protocols.minrpc.checks.catalog import CHECKS
 from tests.builds import built
-from tests.firmware.test_bugs import TRIGGERS
+from tests.firmware.triggers import TRIGGERS
 
 BOARDS = {"mps2-an385": "qemu-system-arm", "virt-rv32": "qemu-system-riscv32"}
 

@@ -18,8 +18,8 @@ from testbench.protocols.minrpc.wire.frames import Deframer
 from testbench.protocols.minrpc.wire.packets import Call, CopyTo, Raised
 from testbench.wire.frames import Frame
 from tests.checks import broken
+from tests.checks.boards import BY_NAME, as_board
 from tests.checks.broken import Broken, when
-from tests.checks.test_checks import BY_NAME, as_board
 
 SIZE = 700
 CLAUSE_2 = [check for check in CHECKS if check.clause == 2]

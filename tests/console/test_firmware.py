@@ -6,7 +6,7 @@ import pytest
 
 import testbench
 from testbench import DeviceTimeout, LinkClosed
-from tests.described.test_firmware import MOTOR, build
+from tests.described.motor import MOTOR, build
 from tests.plugin.conftest import suite  # noqa: F401
 
 SUITE = r"""

@@ -8,20 +8,13 @@ from pathlib import Path
 import pytest
 
 from testbench.cli.main import main
-from testbench.firmware.toolchain import BOARDS, STUBS, toolchain
+from testbench.firmware.toolchain import STUBS
 from testbench.fuzz.case import Action
 from testbench.fuzz.shrink import shrink
+from tests.described.motor import MOTOR, build
 from tests.described.protocols import APP, DATA, FRAMINGS, app, app_text
 
-MOTOR = Path(__file__).parents[2] / "examples" / "motor"
 STORED = DATA.parent / "findings" / "version-2.json"
-
-
-def build(out, script, *arguments):
-    tools = toolchain(BOARDS["mps2-an385"], None)
-    flags = *tools.compile_flags, *tools.link_flags, "-Wl,--entry=reset_handler"
-    assert not tools.run(*flags, "-T", script, *arguments, "-o", out).stderr
-    return out
 
 
 def run_pytest(folder, *arguments):

@@ -11,15 +11,10 @@ from pathlib import Path
 import pytest
 
 import testbench
+from tests.docs.manual import PAGES, ROOT, text_of
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.M | re.S)
 FILE_NAME = re.compile(r"(?:#|//) (\w+\.\w+)\n")
-
-
-def text_of(page):
-    return page.read_text("utf-8")
 
 
 def is_runnable(page):

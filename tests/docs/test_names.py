@@ -10,7 +10,7 @@ import pytest
 
 import testbench
 from testbench.cli.main import COMMANDS
-from tests.docs.test_manual import PAGES, ROOT, text_of
+from tests.docs.manual import PAGES, ROOT, text_of
 
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z0-9-]*")
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

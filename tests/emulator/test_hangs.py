@@ -7,7 +7,7 @@ from testbench.emulator.link import EmulatorLink
 from tests.emulator.firmwares import STM32F4_BOARD, scheduler, stm32f4
 from tests.emulator.probes import functions
 from tests.firmware.peer import Peer
-from tests.firmware.test_bugs import TRIGGERS
+from tests.firmware.triggers import TRIGGERS
 
 SCHEDULERS = [("m3",), ("rv32",), ("m3", "-DQUIET", "-DBUSY_IDLE"), ("m3", "-DCONTROL_LOOP")]
 

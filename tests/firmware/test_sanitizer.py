@@ -23,7 +23,7 @@ from testbench.links.process import ProcessLink
 from tests.builds import SANITIZED, built
 from tests.emulator.motor import FOLDER, motor_line
 from tests.fuzz.kernels import PLANTED, SIGNATURES, USER, signatures
-from tests.fuzz.test_fuzzer import fuzz, on
+from tests.fuzz.searches import fuzz, on
 
 FAULTS = Path(__file__).with_name("faults.c")
 MANUAL = Path(__file__).parents[2] / "docs" / "sanitizer.md"

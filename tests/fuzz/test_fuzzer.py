@@ -25,8 +25,8 @@ from testbench.wire.damage import Damage, DamageKind
 from testbench.wire.frames import Drop
 from tests.builds import built
 from tests.checks import broken
+from tests.checks.boards import as_board
 from tests.checks.broken import Broken, dropped, when
-from tests.checks.test_checks import as_board
 from tests.fuzz.searches import fuzz, on
 
 SAMPLE = Path(__file__).parents[1] / "data" / "findings" / "version-1.json"

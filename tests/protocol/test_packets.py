@@ -1,6 +1,4 @@
-import json
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -10,26 +8,14 @@ from testbench import UsageError, strategies
 from testbench.protocols.minrpc.wire.classic import CLASSIC
 from testbench.protocols.minrpc.wire.describe import describe
 from testbench.protocols.minrpc.wire.fields import MalformedPacket
-from testbench.protocols.minrpc.wire.frames import Deframer, encode_frame
+from testbench.protocols.minrpc.wire.frames import encode_frame
 from testbench.protocols.minrpc.wire.packets import Call, Code, Result, Syscall
 from testbench.protocols.minrpc.wire.session import Kind, decode_message
 from testbench.protocols.minrpc.wire.values import BOOL, CPU, DType
 from testbench.wire.frames import Drop, Dropped, Frame
+from tests.protocol.recordings import RECORDINGS, events_of, packets_of
 
-RECORDINGS = sorted((Path(__file__).parents[1] / "data" / "micro").glob("*.jsonl"))
 LOOKUP = CLASSIC.encode(Syscall(Code.GetGlobalFunc, ("name",)))
-
-
-def events_of(path, direction):
-    chunks = map(json.loads, path.read_text().splitlines())
-    stream = b"".join(bytes.fromhex(chunk["hex"]) for chunk in chunks if chunk["dir"] == direction)
-    deframer = Deframer()
-    return stream, deframer.feed(stream) + deframer.flush()
-
-
-def packets_of(path, direction):
-    messages = [decode_message(e.payload) for e in events_of(path, direction)[1] if isinstance(e, Frame)]
-    return [CLASSIC.decode(message.body) for message in messages if message.kind == Kind.NORMAL]
 
 
 def test_all_seven_recordings_are_there():

@@ -12,7 +12,7 @@ from testbench.report.html.chart import MAX_POINTS
 from testbench.trace.capture import CaptureWriter, Chunk, Mark
 from testbench.wire.frames import Direction
 from tests.report.conftest import texts
-from tests.trace.test_violations import ALLOCATE, BLOCK, BOOT, FOUND, LOOKUP, ask, device, host, upload, wire
+from tests.trace.traffic import ALLOCATE, BLOCK, BOOT, FOUND, LOOKUP, ask, device, host, upload, wire
 
 
 def saved(path, chunks):

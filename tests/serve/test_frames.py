@@ -24,8 +24,8 @@ from testbench.serve.ports import PtyPort
 from testbench.serve.relay import relay
 from testbench.serve.restarting import RestartingLink
 from tests.serve.server import PATIENCE, serving
-from tests.trace.test_channel import Loop
-from tests.trace.test_violations import LOOKUP, wire
+from tests.trace.loop import Loop
+from tests.trace.traffic import LOOKUP, wire
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 SHUTDOWN = wire(Shutdown())

@@ -14,7 +14,7 @@ from testbench.protocols.minrpc.wire.frames import encode_frame
 from testbench.protocols.minrpc.wire.packets import Raised, Shutdown, is_reply_to
 from testbench.protocols.minrpc.wire.session import Kind, Message
 from testbench.wire.damage import Damage, DamageKind
-from tests.protocol.test_packets import RECORDINGS, packets_of
+from tests.protocol.recordings import RECORDINGS, packets_of
 
 KERNELS = """
 from math import sqrt

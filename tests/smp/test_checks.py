@@ -1,18 +1,13 @@
 import pytest
 
-from testbench.checks.runner import Outcome, Runner, Settings
+from testbench.checks.runner import Outcome
 from testbench.protocols.smp import PROTOCOL
 from testbench.protocols.smp.messages import nests_deeper
 from testbench.protocols.smp.names import Code
 from testbench.protocols.smp.sim.refusal import Refused
 from tests.smp import broken
 from tests.smp.broken import RAW, Device, link_to
-
-
-def results(link, *names, **settings):
-    runner = Runner(link, Settings(seed=1, **settings))
-    checks = [check for check in link.traits.protocol.checks() if check.name in names or not names]
-    return {check.name: runner.run(check) for check in checks}
+from tests.smp.results import results
 
 
 def not_passed(link):

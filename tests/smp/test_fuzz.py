@@ -10,7 +10,7 @@ from testbench.protocols.smp.messages import Header
 from testbench.wire.frames import Direction
 from tests.smp import broken
 from tests.smp.broken import RAW, Device, link_to
-from tests.smp.test_safety import fuzz
+from tests.smp.searches import fuzz
 
 
 @pytest.mark.slow

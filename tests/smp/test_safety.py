@@ -1,7 +1,6 @@
 """What reaches a device is judged by a receiver with the known faults, which shares no code with ours."""
 
 import base64
-import random
 import re
 from contextlib import suppress
 from itertools import product
@@ -10,14 +9,14 @@ import pytest
 
 from testbench import UsageError
 from testbench.checks.expectation import Forbidden, Unsafe
-from testbench.fuzz.fuzzer import Fuzzer, Plan
 from testbench.fuzz.player import Player
 from testbench.protocols.smp import PROTOCOL
 from testbench.protocols.smp.console import Harm
 from testbench.protocols.smp.messages import Header
 from testbench.wire.damage import Damage, DamageKind
 from tests.smp.broken import RAW, Device, link_to
-from tests.smp.test_checks import results
+from tests.smp.results import results
+from tests.smp.searches import fuzz
 
 # By group and command, since MCUboot ignores the op. Those of the second set are harmless as reads.
 DESTRUCTIVE = {(0, 1), (0, 5), (1, 1), (1, 5), (3, 1), (3, 2), (3, 3), (8, 4), (9, 0), (63, 0)}
@@ -58,14 +57,6 @@ class Tapped(Device):
         assert all(int.from_bytes(packet[:2]) >= 10 for packet in self.packets() if len(packet) >= 2)
         assert not self.destructive()
         assert not {group for _, group, _ in self.requests()} & {3, 4, 5, 6, 7, 9}
-
-
-def fuzz(device, tmp_path, cases, disposable=True, may_call=()):
-    player = Player(link_to(device, disposable), 1.0, may_call=may_call)
-    fuzzer = Fuzzer(player, Plan(tmp_path, may_call=may_call), f"{random.Random(1).random()}")
-    for _ in range(cases):
-        fuzzer.step(lambda: True)
-    return fuzzer
 
 
 def test_hardware_gets_only_harmless_checks():

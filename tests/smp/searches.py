@@ -1,0 +1,15 @@
+"""Runs the fuzzer on an SMP device."""
+
+import random
+
+from testbench.fuzz.fuzzer import Fuzzer, Plan
+from testbench.fuzz.player import Player
+from tests.smp.broken import link_to
+
+
+def fuzz(device, tmp_path, cases, disposable=True, may_call=()):
+    player = Player(link_to(device, disposable), 1.0, may_call=may_call)
+    fuzzer = Fuzzer(player, Plan(tmp_path, may_call=may_call), f"{random.Random(1).random()}")
+    for _ in range(cases):
+        fuzzer.step(lambda: True)
+    return fuzzer
