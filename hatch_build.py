@@ -23,7 +23,9 @@ class NativeCore(BuildHookInterface):
         target = os.environ.get("TESTBENCH_WHEEL_TARGET") or native["host_target"]()
         self._work = tempfile.TemporaryDirectory()
         if version == "editable":
-            native["build"](target, native["FOLDER"])
+            # Its name holds a digest of the sources.
+            if not (native["FOLDER"] / native["library_name"](target)).exists():
+                native["build"](target, native["FOLDER"])
             return
         library = native["build"](target, Path(self._work.name))
         platform = native["TARGETS"].get(target) or sysconfig.get_platform().replace("-", "_").replace(

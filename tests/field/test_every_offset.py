@@ -38,10 +38,8 @@ def survives(fault, seed):
     return failed
 
 
-def sweep(direction, *kinds):
-    """The kinds take turns, so each strikes every field that has as many bytes."""
-    faults = enumerate(itertools.cycle(kinds))
-    outcomes = (survives(f"{direction}:{kind}@{offset}", offset) for offset, kind in faults)
+def sweep(direction, kind):
+    outcomes = (survives(f"{direction}:{kind}@{offset}", offset) for offset in itertools.count())
     failed = list(itertools.takewhile(lambda outcome: outcome is not None, outcomes))
     assert len(failed) > 400
     assert sum(failed) > 0.8 * len(failed)  # the rest strike the handshake, which is retried
@@ -55,5 +53,6 @@ def test_a_conversation_cut_at_every_offset(direction):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("direction", ["h2d", "d2h"])
-def test_a_conversation_corrupted_at_every_offset(direction):
-    sweep(direction, "flip", "drop", "insert")
+@pytest.mark.parametrize("kind", ["flip", "drop", "insert"])
+def test_a_conversation_corrupted_at_every_offset(direction, kind):
+    sweep(direction, kind)

@@ -37,13 +37,12 @@ def comparable(value):
 
 
 def on_each_buffer():
-    """The loop makes thousands of small calls, so it runs on one buffer, and from two of TVM's versions."""
-    loops = [path for path in SAMPLES if path.stem == "loop"]
+    """A loop makes thousands of calls, all of them far smaller than either buffer."""
     for path in SAMPLES:
-        if path not in loops:
-            yield from (pytest.param(path, size, id=f"{sample_id(path)}-{size}") for size in (65536, 512))
-        elif path in (loops[0], loops[-1]):
+        if path.stem == "loop":
             yield pytest.param(path, 512, id=sample_id(path), marks=pytest.mark.slow)
+        else:
+            yield from (pytest.param(path, size, id=f"{sample_id(path)}-{size}") for size in (65536, 512))
 
 
 @pytest.mark.parametrize(("path", "rx_buffer"), [*on_each_buffer()])
