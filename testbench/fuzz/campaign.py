@@ -4,6 +4,7 @@ Cases pass between workers as corpus files. After each epoch a worker leaves its
 since that does not fit in a message.
 """
 
+import io
 import pickle
 import tempfile
 import time
@@ -21,6 +22,8 @@ from testbench.files import write_atomically
 from testbench.fuzz.fuzzer import Discovery, Fuzzer, Plan
 from testbench.fuzz.player import Player
 from testbench.targets.target import Target
+from testbench.wire.loader import load_protocol
+from testbench.wire.protocol import WireProtocol
 
 _EPOCH = 0.5  # seconds
 _SHRINK_GRACE = 20  # seconds past the campaign's end in which a last finding is still shrunk
@@ -58,6 +61,27 @@ class Progress:
     calls: Counter[tuple[str, bool]] = field(default_factory=Counter)  # as `Performer.calls`
     short_cases: int = 0
     boot: Any = None  # the part of `coverage` that came before the first request
+
+
+def _pickled(progress: Progress) -> bytes:
+    """Without the protocol, which may hold any object or be a user's class. The parent has its own."""
+
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, value: object) -> str | None:
+            return "protocol" if isinstance(value, WireProtocol) else None
+
+    stream = io.BytesIO()
+    Pickler(stream).dump(progress)
+    return stream.getvalue()
+
+
+def _unpickled(data: bytes, protocol: WireProtocol) -> Progress:
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, name: object) -> WireProtocol:
+            return protocol
+
+    progress: Progress = Unpickler(io.BytesIO(data)).load()
+    return progress
 
 
 class _FuzzJob:
@@ -135,18 +159,18 @@ class _FuzzJob:
             fuzzer.short_cases,
             self._boot,
         )
-        write_atomically(self.progress_file, pickle.dumps(progress))
+        write_atomically(self.progress_file, _pickled(progress))
 
     def close(self) -> None:
         self._links.close()
 
 
-def _total(jobs: list[_FuzzJob], failed: set[int]) -> Progress:
+def _total(jobs: list[_FuzzJob], failed: set[int], protocol: WireProtocol) -> Progress:
     total = Progress(done=True)
     for index, job in enumerate(jobs):
         if not job.progress_file.exists():
             continue
-        part: Progress = pickle.loads(job.progress_file.read_bytes())
+        part = _unpickled(job.progress_file.read_bytes(), protocol)
         total.cases += part.cases
         total.short_cases += part.short_cases
         total.seconds, total.corpus = max(total.seconds, part.seconds), max(total.corpus, part.corpus)
@@ -170,6 +194,7 @@ class Campaign:
         self.progress = Progress()
         self.history: list[tuple[float, int, int]] = []  # seconds, cases and blocks, whenever coverage rose
         self.failures: list[WorkerFailure] = []  # of workers
+        self._protocol = load_protocol(settings.target.protocol)
 
     def epochs(self) -> Generator[Progress, None, None]:
         """However it ends, Ctrl-C included, `progress` then has all that the workers found."""
@@ -189,6 +214,6 @@ class Campaign:
 
     def _gather(self, jobs: list[_FuzzJob], pool: Pool) -> None:
         self.failures = pool.failures
-        progress = self.progress = _total(jobs, {failure.worker for failure in self.failures})
+        progress = self.progress = _total(jobs, {failure.worker for failure in self.failures}, self._protocol)
         if progress.coverage and (not self.history or self.history[-1][2] < len(progress.coverage)):
             self.history.append((progress.seconds, progress.cases, len(progress.coverage)))
