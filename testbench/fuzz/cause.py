@@ -6,13 +6,30 @@ from collections.abc import Collection
 from testbench.checks.failure import Failure, Symptom
 from testbench.wire.protocol import SERVED
 
-# Where many different bugs end up. The function that called one of these says more.
-_COMMON_END = re.compile(
-    r"abort|assert|exit|fault|halt|panic|trap|handler|throw|mem(cpy|move|set)|str(len|n?cmp)", re.I
-)
+# These match whole names, in lower case and with `_` between words. Many different bugs end up in
+# `Error_Handler`, so its caller says more; but `set_speed_handler` and `clear_fault` are one bug's place.
+_SYSTEM = "(?:(?:z|k|arch|arm|riscv|sys|system|nvic|hal|app|board|cpu|soft|fatal|error|default|unhandled)_)*"
+_ROLE = "(?:_(?:handler|entry|func|fail|failed|failure|called|hook|error|fault|post_action|internal))*"
 # A parser that reports an invalid request through a function that never returns has one bug, not one for
 # each check. A failed assertion is different: its caller was wrong to assume.
-_THROW = re.compile(r"throw|raise|(report|fatal|parse)_?error", re.I)
+_THROW = re.compile(r"(?:\w+_)?(?:throw|(?:throw|raise|report|fatal|parse)_?(?:error|exception))|raise")
+_COMMON_END = re.compile(
+    "|".join(
+        [
+            rf"{_SYSTEM}(?:abort|exit|halt|trap|fatal|error|default|(?:hard|bus|usage)?_?fault|mem_manage){_ROLE}",
+            rf"{_SYSTEM}(?:system_?reset|soft_reset|reset_system|restart|reboot){_ROLE}",
+            rf"(?:\w+_)?(?:assert|assertion|panic|throw|throw_\w*(?:error|exception)|platform_abort){_ROLE}",
+            r"(?:\w+_)?(?:panicking_\w+|stack_chk_fail)|panic_\w+|rust_begin_unwind",
+            r"(?:aeabi_|asan_)?(?:mem(?:cpy|move|set|clr|cmp)[48]?|str(?:n?len|n?cmp|[nl]?cpy|[nl]?cat))(?:_chk)?",
+        ]
+    )
+)
+
+
+def _words(function: str) -> str:
+    """`HardFault_Handler` as `hard_fault_handler`, without C++'s arguments or a clone's suffix."""
+    name = re.split(r"[.(<]", function.replace("(anonymous namespace)", ""))[0]
+    return "_".join(re.findall(r"[A-Z]+(?![a-z])[0-9]*|[A-Z]?[a-z0-9]+", name)).lower()
 
 
 def site(failure: Failure) -> str:
@@ -25,9 +42,9 @@ def site(failure: Failure) -> str:
     if stop.kind == "exit":
         return stop.summary
     names = [place.function for place in stop.chain if place.function]
-    if failure.clause != SERVED and names and not stop.crashed and _THROW.search(names[0]):
+    if failure.clause != SERVED and names and not stop.crashed and _THROW.fullmatch(_words(names[0])):
         return f"spin in {names[0]}"
-    telling = next((name for name in names if not _COMMON_END.search(name)), None)
+    telling = next((name for name in names if not _COMMON_END.fullmatch(_words(name))), None)
     what = "crash" if stop.crashed else "spin"  # a smashed stack crashes in many ways
     return f"{what} in {telling}" if telling else f"{what} with no known caller"
 
