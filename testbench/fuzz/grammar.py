@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from testbench.checks.expectation import Forbidden
 from testbench.checks.rig import Rig
 from testbench.errors import UsageError
 from testbench.fuzz.case import Action, Case, Fill
@@ -40,6 +41,10 @@ def shorter(items: Any) -> Iterator[Any]:
         yield items[:size]
 
 
+class Lacking(Forbidden):
+    """A request needs memory or a function that this device does not have."""
+
+
 @dataclass
 class Seeds:
     """What recorded traffic gives the search to start from."""
@@ -59,8 +64,9 @@ class String(NamedTuple):
 class Generator(ABC):
     """Makes cases and changes bodies. Every choice comes from its `rng`, so a seed repeats a run."""
 
-    def __init__(self, rng: random.Random) -> None:
+    def __init__(self, rng: random.Random, checksum_size: int) -> None:
         self._rng = rng
+        self._checksum_bits = 8 * checksum_size
 
     @abstractmethod
     def case(self) -> Case:
@@ -95,7 +101,7 @@ class Generator(ABC):
             case DamageKind.LENGTH:
                 return 0, rng.choice([-1, 1, rng.randint(-size, size), rng.choice(EDGES) - size - 3])
             case DamageKind.CRC:
-                return 0, 1 << rng.randrange(16)
+                return 0, 1 << rng.randrange(self._checksum_bits)
             case DamageKind.ESCAPE:
                 return at, rng.randrange(256)
             case DamageKind.POKE | DamageKind.FLIP:
@@ -126,7 +132,7 @@ class Performer:
         """Raises `UsageError` unless the device has this name from `--call`."""
 
     def resolve(self, body: bytes) -> bytes:
-        """The body for this device. Raises `Forbidden` if the device did not give what it needs."""
+        """The body for this device. Raises `Lacking` if the device did not give what it needs."""
         return body
 
     def body(self, action: Action) -> bytes:

@@ -8,6 +8,7 @@ from testbench.checks.rig import DEFAULT_TIMEOUT, Rig
 from testbench.errors import UsageError
 from testbench.fuzz.case import Case, is_timed
 from testbench.fuzz.findings import Finding
+from testbench.fuzz.grammar import Lacking
 from testbench.fuzz.player import Player, Verdict
 from testbench.fuzz.race import Race
 from testbench.fuzz.timing import every_placement, play_fairly, untimed
@@ -87,10 +88,12 @@ def _require_sent(finding: Finding, verdict: Verdict, target: str) -> None:
             raise NotReplayed(f"this finding needs --unsafe on {target}, for: {says(finding.case[at])}")
     if verdict.unsent:
         at = min(verdict.unsent)
-        raise NotReplayed(
-            f"request {at + 1} was not sent, since {verdict.unsent[at]}: {says(finding.case[at])}."
-            " Use a build with as much memory, and the same functions, as the one that it was found on"
-        )
+        problem = f"request {at + 1} was not sent, since {verdict.unsent[at]}: {says(finding.case[at])}"
+        if isinstance(verdict.unsent[at], Lacking):
+            problem += (
+                ". Use a build with as much memory, and the same functions, as the one that it was found on"
+            )
+        raise NotReplayed(problem)
     if verdict.failure:
         raise NotReplayed(
             f"{target} broke clause {verdict.failure.clause} first, at request {verdict.played}"

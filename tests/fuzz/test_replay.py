@@ -4,12 +4,14 @@ import pytest
 
 import testbench
 from testbench import UsageError
+from testbench.fuzz.case import Action
 from testbench.fuzz.findings import Finding, load_finding
 from testbench.fuzz.replay import replay
 from testbench.protocols.minrpc.checks.requests import download, lookup, upload
 from testbench.protocols.minrpc.fuzz.placeholders import BLOCKS, number
 from tests.builds import built
 from tests.checks import broken
+from tests.described.protocols import described
 from tests.fuzz.searches import NEEDS_4K, action, fuzz, on
 
 LONG_NAME = action(lookup("no.such".ljust(600, "x")))
@@ -23,6 +25,7 @@ def test_a_finding_that_the_heap_has_no_room_for_is_no_pass(cli, tmp_path):
     assert small.returncode == 2
     assert "could not be replayed" in small.stdout
     assert "request 2 was not sent" in small.stdout
+    assert "as much memory" in small.stdout
     assert small.stdout.count("passes") == 1
     assert cli("replay", tmp_path, "--target", built("mps2-an385", bug="ignored-offset")).returncode == 1
 
@@ -61,3 +64,11 @@ def test_a_finding_holds_only_requests_that_were_sent(tmp_path):
     fuzzer.step(lambda: False)  # with no time to shrink
     [discovery] = fuzzer.discoveries.values()
     assert discovery.finding.case == NEEDS_4K.case
+
+
+def test_a_destructive_finding_is_withheld_for_that_reason_alone(cli, tmp_path):
+    protocol = described('[requests.erase]\nsend = "55"\ndestructive = true')
+    done = cli("replay", Finding((Action(b"\x55"),), protocol=protocol).write(tmp_path))
+    assert done.returncode == 2
+    assert "destructive" in done.stdout
+    assert "memory" not in done.stdout.replace(str(tmp_path), "")

@@ -47,7 +47,7 @@ def _without_a_part(data: Any) -> Iterator[Any]:
 
 class MessageGenerator(Generator):
     def __init__(self, protocol: MessageProtocol, rng: random.Random) -> None:
-        super().__init__(rng)
+        super().__init__(rng, protocol.framing.checksum_size)
         self._protocol = protocol
         self._samples = Samples(protocol)
         self._unfit = protocol.framing.forbidden_bytes + protocol.guard.avoided

@@ -73,7 +73,7 @@ class SmpGenerator(Generator):
     """`named` are the groups whose destructive requests it makes too. It never makes a reset."""
 
     def __init__(self, rng: random.Random, named: Sequence[str]) -> None:
-        super().__init__(rng)
+        super().__init__(rng, console.ConsoleFraming.checksum_size)
         self._named = named_groups(named)
         self._requests = [
             request

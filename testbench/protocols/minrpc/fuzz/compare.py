@@ -14,6 +14,7 @@ from testbench.checks.failure import ContractViolation, Failure, Symptom
 from testbench.checks.patterns import pattern
 from testbench.errors import Evidence
 from testbench.fuzz.case import Action, Case
+from testbench.fuzz.grammar import Lacking
 from testbench.fuzz.player import Player, Verdict
 from testbench.protocols.minrpc.checks import blocks
 from testbench.protocols.minrpc.checks.model import TIMER, handle_of
@@ -113,7 +114,7 @@ class Pair(Player):
         if action.stretch is None and len(body) + HEADER_SIZE > min(
             p.rig.capacity.promised for p in self._players
         ):
-            verdict.unsent[at] = Forbidden("it does not fit the buffers of both targets")
+            verdict.unsent[at] = Lacking("it does not fit the buffers of both targets")
             return
         replies: list[Packet | None] = []
         is_aimed_alike = len({_aims(player, action) for player in self._players}) == 1

@@ -21,6 +21,7 @@ from testbench.protocols.minrpc.wire import packets
 from testbench.protocols.minrpc.wire.classic import CLASSIC
 from testbench.protocols.minrpc.wire.damage import SessionDamage
 from testbench.protocols.minrpc.wire.fields import MalformedPacket
+from testbench.protocols.minrpc.wire.framing import MinRpcFraming
 from testbench.protocols.minrpc.wire.packets import (
     LENGTH_SIZE,
     SIGNATURES,
@@ -65,7 +66,7 @@ class MinRpcGenerator(Generator):
     """Each case uses only a few kinds of request, so that runs of related ones are common (swarm testing)."""
 
     def __init__(self, rng: random.Random, may_call: Sequence[str] = ()) -> None:
-        super().__init__(rng)
+        super().__init__(rng, MinRpcFraming.checksum_size)
         self._signatures: dict[str, list[Signature]] = {}  # a function may have several
         for signature in map(parse_signature, may_call):
             self._signatures.setdefault(signature.name, []).append(signature)

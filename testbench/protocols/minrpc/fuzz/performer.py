@@ -1,9 +1,8 @@
 """Fills in a case's placeholders from the device's own replies, and watches its calls."""
 
-from testbench.checks.expectation import Forbidden
 from testbench.errors import UsageError
 from testbench.fuzz.case import Action
-from testbench.fuzz.grammar import Performer
+from testbench.fuzz.grammar import Lacking, Performer
 from testbench.protocols.minrpc.checks.model import handle_of
 from testbench.protocols.minrpc.checks.rig import MinRpcRig
 from testbench.protocols.minrpc.fuzz import placeholders
@@ -47,7 +46,7 @@ class MinRpcPerformer(Performer):
         try:
             return PLACEHOLDER.sub(lambda match: self._bound(match[0]), body)
         except KeyError:
-            raise Forbidden("it needs a block or a handle that the device did not give") from None
+            raise Lacking("it needs a block or a handle that the device did not give") from None
 
     def perform(self, action: Action) -> Packet | None:
         if action.packet is None:
