@@ -13,6 +13,7 @@ from testbench.wire.frames import Drop
 
 class _EscapedFraming(DelimitedFraming):
     _flawed: re.Pattern[bytes]  # an escape that no receiver can undo
+    ignored_bytes = b""  # a receiver drops these wherever they stand unescaped
 
     def __init__(self, checksum: ChecksumOption, byte_order: str, substitutes: dict[int, int]) -> None:
         """`substitutes` has the escape byte first, so that no escape is escaped again."""
@@ -53,7 +54,7 @@ class _EscapedFraming(DelimitedFraming):
         return b"".join(pieces) + self._escaped(plain[start:])
 
     def unpack(self, segment: bytes) -> tuple[bytes, Flaw | None]:
-        if self._escape not in segment:
+        if self._escape not in segment and not self.ignored_bytes:
             return segment, None
         if not (flawed := self._flawed.search(segment)):
             return self._unescaped(segment), None
@@ -95,13 +96,13 @@ class Hdlc(_EscapedFraming):
     Args:
         checksum: As `checksums.checksum` takes it. It is escaped like the payload.
         byte_order: Of the checksum.
-        escaped: Bytes to escape beside `7d` and `7e`, such as "11 13" for XON and XOFF.
+        escaped: Bytes to escape beside `7d` and `7e`, such as "11 13" for XON and XOFF. As RFC 1662 asks, one
+            below `20` is dropped where it comes bare, since the line and not the sender has put it there.
 
     Raises:
         UsageError: It names the option that is wrong.
     """
 
-    _flawed = re.compile(rb"\x7d(?:\x7d|\Z)")
     _PAIR = re.compile(rb"\x7d(.)", re.DOTALL)
 
     def __init__(
@@ -113,7 +114,21 @@ class Hdlc(_EscapedFraming):
             raise options.wrong("framing.escaped", wanted, escaped)
         super().__init__(checksum, byte_order, {byte: byte ^ 0x20 for byte in special})
         self._delimit(b"\x7e", leading=True)
+        self.ignored_bytes = bytes(byte for byte in special if byte < 0x20)
+        ignored = b"[%s]*" % re.escape(self.ignored_bytes) if self.ignored_bytes else b""
+        self._flawed = re.compile(rb"\x7d%s(?:\x7d|\Z)" % ignored)
+
+    def is_console_text(self, segment: bytes) -> bool:
+        return super().is_console_text(segment.translate(None, self.ignored_bytes))
+
+    def layout(self, segment: bytes) -> Layout:
+        kept = [at for at, byte in enumerate(segment) if byte not in self.ignored_bytes] + [len(segment)]
+        plain = super().layout(segment.translate(None, self.ignored_bytes))
+        escapes = [range(kept[pair[0]], kept[pair[-1]] + 1) for pair in plain.escapes]
+        return Layout(lambda index: kept[min(plain.place(index), len(kept) - 1)], escapes)
 
     def _unescaped(self, segment: bytes) -> bytes:
         # A sender may escape any byte, not only those that it must.
-        return self._PAIR.sub(lambda pair: bytes([pair[1][0] ^ 0x20]), segment)
+        return self._PAIR.sub(
+            lambda pair: bytes([pair[1][0] ^ 0x20]), segment.translate(None, self.ignored_bytes)
+        )
