@@ -19,7 +19,7 @@ from tests.smp.results import results
 from tests.smp.searches import fuzz
 
 # By group and command, since MCUboot ignores the op. Those of the second set are harmless as reads.
-DESTRUCTIVE = {(0, 1), (0, 5), (1, 1), (1, 5), (3, 1), (3, 2), (3, 3), (8, 4), (9, 0), (63, 0)}
+DESTRUCTIVE = {(0, 1), (0, 5), (1, 1), (1, 5), (3, 1), (3, 2), (3, 3), (8, 4), (9, 0), (11, 0), (11, 1), (63, 0)}
 DESTRUCTIVE_WRITES = {(0, 4), (1, 0), (3, 0), (8, 0)}
 RESET = Header.of("os-reset").pack(b"\xa0")
 
@@ -35,7 +35,7 @@ class Tapped(Device):
 
     def packets(self):
         for packet in re.findall(rb"\x06\x09[\w+/=]*\n(?:\x04\x14[\w+/=]*\n)*", self.heard):
-            lines = (line[2:].rstrip(b"=") for line in packet.splitlines())
+            lines = (line[2:].replace(b"=", b"") for line in packet.splitlines())
             yield b"".join(base64.b64decode(line + b"A" * (len(line) % 4 == 1) + b"==") for line in lines)
 
     def requests(self):

@@ -19,10 +19,11 @@ class Group(IntEnum):
     FILE = 8
     SHELL = 9
     ENUMERATION = 10
+    TRANSPORT = 11
     ZEPHYR = 63
 
 
-UNASSIGNED_GROUPS = range(11, 63)
+UNASSIGNED_GROUPS = range(12, 63)
 UNASSIGNED_COMMAND = 255  # of the OS group
 FIRST_VENDOR_GROUP = 64
 
@@ -106,6 +107,12 @@ REQUESTS = {
         Request("group-list", Group.ENUMERATION, 1, _R),
         Request("group-id", Group.ENUMERATION, 2, _R, "index?:u32"),
         Request("group-details", Group.ENUMERATION, 3, _R, "groups?:numbers"),
+        Request("transport-connect", Group.TRANSPORT, 0, _W, "transport:u32 mode?:u32", True),
+        Request("transport-disconnect", Group.TRANSPORT, 1, _W, "transport?:u32 all?:bool", True),
+        Request("transport-status", Group.TRANSPORT, 2, _R),
+        Request("transport-list", Group.TRANSPORT, 6, _R),
+        Request("transport-modes", Group.TRANSPORT, 7, _R, "transport:u32"),
+        Request("transport-details", Group.TRANSPORT, 8, _R, "transport:u32 mode:u32"),
         Request("storage-erase", Group.ZEPHYR, 0, _W, "", True),
     ]
 }
@@ -113,21 +120,26 @@ BY_NUMBERS: dict[tuple[int, int, int], Request] = {(r.group, r.command, r.op): r
 
 # Each group's own codes in SMP version 2, from 2 up. 1 is "unknown" in all.
 _GROUP_ERRORS = {
-    Group.OS: "invalid-format no-answer clock-not-set clock-failed",
+    Group.OS: "invalid-format no-answer clock-not-set clock-failed no-valid-value heap-statistics-failed",
     Group.IMAGE: """flash-query-failed no-image no-tlvs invalid-tlv several-hashes invalid-tlv-size
         hash-not-found no-free-slot flash-open-failed flash-read-failed flash-write-failed
         flash-erase-failed invalid-slot no-memory flash-context-set flash-context-not-set no-flash-device
         invalid-page-offset invalid-offset invalid-length invalid-header invalid-magic invalid-hash
         invalid-flash-address version-unreadable current-version-is-newer already-pending
-        invalid-vector-table image-too-large data-overrun confirmation-denied test-of-active-denied""",
+        invalid-vector-table image-too-large data-overrun confirmation-denied test-of-active-denied
+        active-slot-not-known""",
     Group.STATISTICS: "invalid-group invalid-name invalid-size walk-aborted",
     Group.SETTINGS: """key-too-long key-not-found read-not-supported root-key-not-found write-not-supported
-        delete-not-supported""",
+        delete-not-supported save-not-supported value-too-long-to-save""",
     Group.FILE: """invalid-name not-found is-a-directory open-failed seek-failed read-failed truncate-failed
         delete-failed write-failed invalid-offset offset-past-end hash-type-not-found mount-point-not-found
         read-only empty-file""",
     Group.SHELL: "command-too-long empty-command",
     Group.ENUMERATION: "too-many-entries no-memory index-too-large",
+    Group.TRANSPORT: """missing-required-functions missing-info-functions invalid-transport invalid-mode
+        all-contexts-used both-transport-and-all not-bridged same-device-disallowed incoming-not-supported
+        outgoing-not-supported incoming-already-bridged outgoing-already-bridged missing-parameter
+        invalid-parameter unsupported-parameter connect-failed""",
     Group.ZEPHYR: "flash-open-failed flash-query-failed flash-erase-failed",
 }
 GROUP_ERRORS: dict[int, list[str]] = {group: names.split() for group, names in _GROUP_ERRORS.items()}
