@@ -2,13 +2,17 @@
 
 sigrok-cli --protocol-decoder-jsontrace
     {"ph": "B", "ts": 26.04, "pid": "uart-1", "tid": "RX", "name": "41"},
+    or the same objects laid out in any other way, as a JSON formatter leaves them
 sigrok-cli, with the numbers if it has --protocol-decoder-samplenum
     12-44 uart-1: 41
 PulseView, where older decoders call the row "RX"
     12-44 UART: RX data: 41
 """
 
+import json
 import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +26,10 @@ _TRACE = re.compile(
     r'\{"ph": "(?P<phase>[BE])", "ts": (?P<start>\d{1,16}(?:[.,]\d+)?), "pid": "(?P<decoder>uart-\d+)",'
     r' "tid": "(?P<row>[RT]X[^"]*)", "name": "(?P<text>.*)"\},?'
 )
+_TRACE_KEYS = "ph", "ts", "pid", "tid", "name"
+_TRACE_START = re.compile(r'\s*\{?\s*"traceEvents"\s*:')
+_OBJECT = re.compile(r"\{[^{}]*\}")
+_LONGEST_OBJECT = 1024  # characters
 _CLI = re.compile(r"(?:(?P<start>\d{1,16})-(?P<end>\d{1,16}) )?(?P<decoder>uart-\d+): (?P<text>.*)")
 _PULSEVIEW = re.compile(
     r"(?P<start>\d{1,16})-(?P<end>\d{1,16}) (?P<decoder>[^:]+): (?P<row>[RT]X[\w ]*): (?P<text>.*)"
@@ -55,8 +63,25 @@ class _Reading:
         return first <= start <= first + _STOP_BIT * (self.end - first)
 
 
-def is_annotation(line: str) -> bool:
-    return _annotation(line) is not None
+def is_export(line: str) -> bool:
+    """Whether a line shows that its file is one of these."""
+    return bool(_TRACE_START.match(line) or _annotation(line))
+
+
+def _annotations(text: Iterable[str]) -> Iterator[_Annotation]:
+    unfinished = ""  # the start of a trace's object that spans lines
+    for line in text:
+        if annotation := _annotation(line):
+            yield annotation
+            continue
+        unfinished += line.strip()
+        for found in _OBJECT.findall(unfinished):
+            with suppress(ValueError, KeyError, RecursionError):
+                event = json.loads(found)
+                if annotation := _annotation(json.dumps({key: event[key] for key in _TRACE_KEYS})):
+                    yield annotation
+        _, brace, rest = unfinished.rpartition("{")
+        unfinished = brace + rest if brace and "}" not in rest and len(rest) < _LONGEST_OBJECT else ""
 
 
 def _annotation(line: str) -> _Annotation | None:
@@ -79,7 +104,7 @@ def read_sigrok(path: Path) -> list[Signal]:
     """
     lines, text = text_lines(path)
     found: dict[str, _Reading] = {}
-    for annotation in filter(None, map(_annotation, text)):
+    for annotation in _annotations(text):
         if annotation.text not in _OF_NO_USE:
             if annotation.signal not in found:
                 signal = Signal(path, annotation.signal, in_seconds=annotation.in_seconds)
