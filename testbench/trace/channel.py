@@ -3,13 +3,13 @@
 import os
 import sys
 import threading
-import time
 from abc import abstractmethod
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from testbench.links.base import Link, LinkWrapper, protocol_of
 from testbench.trace.capture import CaptureWriter, Chunk, Mark
+from testbench.trace.clock import Clock
 from testbench.trace.events import Event, Sink
 from testbench.trace.log import Guarded, printer
 from testbench.wire.frames import Direction
@@ -20,7 +20,7 @@ _TO_DEVICE, _TO_HOST = Direction.TO_DEVICE, Direction.TO_HOST  # looking a membe
 class _Tap(LinkWrapper):
     def __init__(self, inner: Link, title: str) -> None:
         super().__init__(inner)
-        self._start = time.perf_counter()
+        self._clock = Clock(inner)
         self._lock = threading.RLock()  # one thread may read while another writes
         self._notes = Guarded(self._note, title)
 
@@ -33,24 +33,37 @@ class _Tap(LinkWrapper):
     def _note(self, direction: Direction, data: bytes, now: float, mark: Mark | None) -> None:
         """With no data and no mark, a read has found nothing."""
 
-    def _saw(self, direction: Direction, data: bytes, when: float, mark: Mark | None = None) -> None:
+    def _now(self) -> float:
         with self._lock:
-            self._notes.call(direction, data, when - self._start, mark)
+            return self._clock.now()
+
+    def _saw(
+        self, direction: Direction, data: bytes, when: float | None = None, mark: Mark | None = None
+    ) -> None:
+        with self._lock:
+            self._notes.call(direction, data, self._clock.now() if when is None else when, mark)
 
     def read(self, timeout: float) -> bytes:
         data = self.inner.read(timeout)
-        self._saw(_TO_HOST, data, time.perf_counter())
+        self._saw(_TO_HOST, data)
         return data
 
     def write(self, data: bytes, timeout: float) -> int:
-        begun = time.perf_counter()  # the simulator runs the request inside the write
+        begun = self._now()  # the simulator runs the request inside the write
         if taken := self.inner.write(data, timeout):
             self._saw(_TO_DEVICE, bytes(data[:taken]), begun)
         return taken
 
     def reset(self) -> None:
+        self._now()  # an emulator's time until here would be lost with its state
         self.inner.reset()
-        self._saw(_TO_DEVICE, b"", time.perf_counter(), Mark.RESET)
+        self._saw(_TO_DEVICE, b"", mark=Mark.RESET)
+
+    def restore(self, snapshot: Any) -> None:
+        with self._lock:
+            self._clock.now()
+            self.inner.restore(snapshot)
+            self._clock.skip()
 
 
 class LoggingLink(_Tap):
@@ -83,7 +96,7 @@ class LoggingLink(_Tap):
     def finish(self) -> None:
         """Report cut frames, unanswered requests and leaks now, each once. The link stays open."""
         with self._lock:
-            self._listener.finish(time.perf_counter() - self._start)
+            self._listener.finish(self._clock.now())
 
     def close(self) -> None:
         try:
