@@ -26,6 +26,7 @@ class Mark(StrEnum):
     ONE_WAY = "one-way"  # the capture has only this chunk's direction
     UNORDERED = "unordered"  # the order between the two directions is a guess
     MIXED = "mixed"  # both directions are in one stream, where bytes that were sent at once would interleave
+    MISFIT = "misfit"  # the description seems to be wrong, so what it cannot read is no violation
     STOPPED = "stopped"  # the recording stops, so what is open here is neither a violation nor a pass
 
 

@@ -37,13 +37,14 @@ class Evidence:
         is_one_way: The capture has one direction only.
         is_unordered: The order between the two directions is a guess.
         is_mixed: The bytes of the two directions may be interleaved.
+        is_misfit: The description by which it is read seems to be wrong.
         is_finished: The traffic is known to be over, so a request that still waits has no reply.
         doubt: It is given to each note that is heard while it is set.
     """
 
     def __init__(self, sink: Sink) -> None:
         self._sink = sink
-        self.is_one_way = self.is_unordered = self.is_mixed = self.is_finished = False
+        self.is_one_way = self.is_unordered = self.is_mixed = self.is_misfit = self.is_finished = False
         self.doubt = ""
         self._is_out_of_step = False
         self._fed = dict.fromkeys(Direction, 0)
@@ -60,6 +61,8 @@ class Evidence:
     def hear(self, event: Event) -> None:
         if type(event) is Violation and event.kind is ViolationKind.CRASH:
             pass  # the device says so itself
+        elif type(event) is Violation and self.is_misfit:
+            event = _as_note(event, "if the description is right")
         elif type(event) is Violation and self.is_mixed:
             event = _as_note(event, "if no frames overlapped", _NEEDS_TURNS)
         elif type(event) is Violation and event.kind not in _OF_ONE_FRAME:

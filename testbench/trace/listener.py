@@ -14,6 +14,7 @@ class Listener(ABC):
     def __init__(self, emit: Sink) -> None:
         self._emit = emit
         self.is_one_way = False  # it is fed one direction only, so it sees half of each handshake
+        self.is_misfit = False  # its description is in doubt, which then explains what it cannot read
 
     @abstractmethod
     def feed(self, direction: Direction, data: bytes, time: float | None) -> None: ...

@@ -6,6 +6,7 @@ from itertools import chain, islice
 from testbench.trace.chunks import Chunk, Mark
 from testbench.trace.events import NoteEvent, Sink
 from testbench.trace.evidence import Evidence
+from testbench.trace.misfit import marking_misfit
 from testbench.wire.frames import Direction
 from testbench.wire.loader import load_protocol
 from testbench.wire.protocol import OPENING_SIZE, WireProtocol
@@ -16,6 +17,7 @@ def play(
 ) -> bool:
     """Give `sink` each event. False if the capture is cut; what is still open there is then no violation."""
     chunks, protocol = iter(chunks), protocol or load_protocol()
+    chunks = marking_misfit(chunks, protocol)
     opening = _opening(chunks)
     evidence = Evidence(sink)
     listener = protocol.listener(evidence.hear, not _is_unframed(opening, protocol), dialect)
@@ -46,6 +48,8 @@ def play(
             evidence.is_unordered = True
         elif chunk.mark is Mark.MIXED:
             evidence.is_mixed = True
+        elif chunk.mark is Mark.MISFIT:
+            evidence.is_misfit = listener.is_misfit = True
         if chunk.note:
             sink(NoteEvent(chunk.direction, time, 0, 0, None, chunk.note, doubt=chunk.doubt))
     listener.finish(time)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import reduce
 from operator import xor
+from typing import Any, Self
 
 from testbench.wire import checksums
 from testbench.wire.checksums import ChecksumOption
@@ -14,6 +15,13 @@ TOO_SHORT = "is too short to hold its checksum"
 
 
 class ChecksummedFraming(Framing):
+    options: dict[str, Any]  # the keywords that it was made with, from which a variant can be made
+
+    def __new__(cls, *_: Any, **options: Any) -> Self:
+        framing = super().__new__(cls)
+        framing.options = options
+        return framing
+
     def __init__(self, checksum: ChecksumOption, byte_order: str, *damage_kinds: DamageKind) -> None:
         self.checksum = checksums.checksum(checksum, byte_order)
         self.checksum_size = self.checksum.size

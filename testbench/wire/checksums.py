@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 from itertools import accumulate
 from operator import xor
 
@@ -104,7 +104,8 @@ def _letters(name: str) -> str:
     return re.sub(r"[-_/ .]", "", name.lower())
 
 
-_SPELLINGS = {name: name for name in [*_NAMED, *_NOT_IN_FASTCRC]} | {
+NAMES = *_NAMED, *_NOT_IN_FASTCRC
+_SPELLINGS = {name: name for name in NAMES} | {
     other: name for name, others in _OTHER_NAMES.items() for other in others.split()
 }
 _BY_LETTERS = {_letters(spelling): name for spelling, name in _SPELLINGS.items()}
@@ -126,6 +127,7 @@ def crc_table(width: int, poly: int) -> list[int]:
 _MIRRORED = bytes(_reversed(byte, 8) for byte in range(256))
 
 
+@cache
 def _crc(width: int, poly: int, init: int, reflect: bool, xorout: int) -> Function:
     # A CRC that is not reflected is the mirror image of one that is, so one loop serves both at any width.
     table, first = crc_table(width, poly), _reversed(init, width)

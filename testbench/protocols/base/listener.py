@@ -148,7 +148,7 @@ class MessageListener(Listener):
                 self._from_device(spot, message, found.payload)
             return
         is_checked = isinstance(found, Frame) and self.protocol.framing.checksum_size
-        if may_be_a_tail and not is_checked:
+        if may_be_a_tail and not is_checked and not self.is_misfit:
             text = f"these bytes from the {SENDERS[direction]} may be the end of a frame that the log lacks"
             self._emit(NoteEvent(*spot, text))
         else:

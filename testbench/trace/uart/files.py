@@ -8,6 +8,7 @@ from testbench.errors import UsageError
 from testbench.text import printable
 from testbench.trace.capture import NotACapture, open_capture
 from testbench.trace.chunks import Chunk, Mark, marked
+from testbench.trace.misfit import SAMPLE_SIZE, advice_on
 from testbench.trace.uart import saleae, sigrok
 from testbench.trace.uart.merge import merged
 from testbench.trace.uart.senders import NoMessages, Sender, assign, title
@@ -30,7 +31,7 @@ def export_reader(path: Path) -> _Reader | None:
     for line in islice(text_lines(path)[1], _OPENING) if path.is_file() else ():
         if saleae.is_header(line):
             return saleae.read_saleae
-        if sigrok.is_annotation(line):
+        if sigrok.is_export(line):
             return sigrok.read_sigrok
     return None
 
@@ -79,6 +80,10 @@ def open_files(
     try:
         chosen = assign(signals, protocol, named)
     except NoMessages as error:
+        if advice := advice_on(protocol, [(None, bytes(each.data[:SAMPLE_SIZE])) for each in signals[:2]]):
+            raise UsageError(
+                f"the traffic does not fit the description of {protocol.name}. {advice}"
+            ) from None
         raise UsageError(
             f"{refusal}.\n{_NO_EXPORT}\nAs raw bytes, {error}" if refusal else str(error)
         ) from None
