@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from testbench.trace.log import WireLog
 
 POOL = "pool"  # stands for this worker's board, so that every worker collects the same ids
+CHECK_NAMES = "testbench_check_names"  # of a contract test: what gives its checks, once the targets are known
 COVERAGE = "testbench-coverage"  # the name of the plugin that measures it
 
 _CONNECTION: pytest.StashKey[Recording] = pytest.StashKey()
@@ -86,6 +87,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         from testbench.pytest_plugin.captures import target_id
 
         metafunc.parametrize("testbench_bench", names, indirect=True, ids=target_id, scope="session")
+    if check_names := getattr(metafunc.function, CHECK_NAMES, None):
+        metafunc.parametrize("check", check_names(metafunc.config))
 
 
 @pytest.fixture(scope="session")

@@ -9,13 +9,17 @@ from pathlib import Path
 
 import pytest
 
-from testbench.checks.check import Check, named
+from testbench.checks.check import named
 from testbench.checks.failure import Failure
 from testbench.checks.runner import Outcome, Runner, Settings
 from testbench.errors import Error
 from testbench.fuzz.findings import finding_files, load_finding
 from testbench.fuzz.replay import NotReplayed, replay
 from testbench.links.base import Link, protocol_of
+from testbench.pytest_plugin import CHECK_NAMES, targets_and_boards
+from testbench.pytest_plugin.pool import find_target
+from testbench.targets.options import TargetKind
+from testbench.targets.target import DEFAULT_TARGET
 from testbench.wire.loader import ProtocolLike, is_file, load_protocol
 from testbench.wire.protocol import Client
 
@@ -50,29 +54,45 @@ def contract_tests(
         unsafe: Send what could do harm even to real hardware.
         seed: For the generated cases.
         expect_failure: Names or wildcards of the checks that are known to fail.
-        protocol: The target's protocol, unless it is minRPC. A file is relative to the calling file.
+        protocol: The one that the target must speak; by default, whichever it does. A file is relative to
+            the calling file.
 
     Returns:
         The test, to assign to a name that pytest collects.
 
     Raises:
-        UsageError: There is no such check or protocol.
+        UsageError: There is no such `protocol`, or it has no such check.
     """
     if isinstance(protocol, str | os.PathLike) and is_file(os.fspath(protocol)):
         protocol = _callers_folder() / protocol
-    chosen = load_protocol(protocol)
-    checks = chosen.checks()
-    expected = named(checks, expect_failure)
+    given = None if protocol is None else load_protocol(protocol)
+    expected = named(given.checks(), expect_failure) if given else set()
+
+    def check_names(config: pytest.Config) -> list[str]:
+        if given:
+            return [check.name for check in given.checks()]
+        targets, boards = targets_and_boards(config)
+        try:
+            found = [find_target(config, text) for text in targets + boards or [DEFAULT_TARGET]]
+            checks = [check for target in found for check in load_protocol(target.protocol).checks()]
+            if any(target.kind is not TargetKind.REPLAY for target in found):  # a replay skips them all
+                expected.update(named(checks, expect_failure))
+        except Error as error:
+            raise pytest.Collector.CollectError(f"contract_tests: {error}") from None
+        return list(dict.fromkeys(check.name for check in checks))
 
     @pytest.mark.testbench_generated
     @pytest.mark.testbench_expect  # a check breaks the protocol on purpose, and judges the device itself
-    @pytest.mark.parametrize("check", checks, ids=[check.name for check in checks])
-    def test_contract(device: Client, check: Check) -> None:
-        if (spoken := protocol_of(device.link).name) != chosen.name:
-            problem = f"the target speaks {spoken}, and these checks are for {chosen.name}"
+    def test_contract(device: Client, check: str) -> None:
+        spoken = protocol_of(device.link)
+        if given and spoken.name != given.name:
+            problem = f"the target speaks {spoken.name}, and these checks are for {given.name}"
             pytest.fail(f"{problem}; give both the same protocol", pytrace=False)
+        checks = {each.name: each for each in (given or spoken).checks()}
+        if check not in checks:
+            pytest.skip(f"it is a check of another target's protocol, and not of {spoken.name}")
         settings = Settings(strict, unsafe, seed, device.timeout, expected)
-        result = Runner(_take_link(device), settings).run(check)
+        result = Runner(_take_link(device), settings).run(checks[check])
         # pytest's summary shows only the first line.
         headline = [_headline(result.failure)] if result.failure else []
         text = "\n".join(headline + result.lines())
@@ -84,8 +104,9 @@ def contract_tests(
             case Outcome.EXPECTED_FAILURE:
                 pytest.xfail(text.partition("\n")[0])
             case Outcome.WARNING:
-                warnings.warn(f"{check.name}: {text}", stacklevel=1)
+                warnings.warn(f"{check}: {text}", stacklevel=1)
 
+    setattr(test_contract, CHECK_NAMES, check_names)
     return test_contract
 
 
