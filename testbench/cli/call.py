@@ -1,6 +1,8 @@
 import argparse
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from testbench.cli import arguments
@@ -34,14 +36,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
     arguments.add_target_options(parser)
 
 
-def run(args: argparse.Namespace) -> int:
-    handler = logging.StreamHandler(sys.stderr)
+@contextmanager
+def _showing_device_log() -> Iterator[None]:
+    handler, level = logging.StreamHandler(sys.stderr), device_log.level
     handler.setFormatter(logging.Formatter("device log: %(message)s"))
-    if not args.log:  # the decoded traffic has them already
-        device_log.addHandler(handler)
-        device_log.setLevel(logging.INFO)
+    device_log.addHandler(handler)
+    device_log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        device_log.removeHandler(handler)
+        device_log.setLevel(level)
+
+
+def run(args: argparse.Namespace) -> int:
     target = arguments.chosen_target(args)
-    with connect(target, timeout=args.timeout, log=args.log, record=args.record) as device:
+    with (
+        nullcontext() if args.log else _showing_device_log(),  # the decoded traffic has its lines already
+        connect(target, timeout=args.timeout, log=args.log, record=args.record) as device,
+    ):
         for line in protocol_of(device.link).call(device, args.name, args.values):
             print(line)
     return 0
