@@ -1,7 +1,8 @@
 """A connection to a device that speaks a `MessageProtocol`."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from types import SimpleNamespace
@@ -29,6 +30,18 @@ class ErrorReply(RemoteError):
     """The device answered with one of its protocol's errors, which is `reply`."""
 
     reply: Message
+
+
+class _Events(list[Message]):
+    """A copy of a client's events, whose `clear` reaches the client too."""
+
+    def __init__(self, events: Iterable[Message], forget: Callable[[], None]) -> None:
+        super().__init__(events)
+        self._forget = forget
+
+    def clear(self) -> None:
+        super().clear()
+        self._forget()
 
 
 class MessageClient:
@@ -168,8 +181,17 @@ class MessageClient:
 
     @property
     def events(self) -> list[Message]:
-        """The latest 1,024 events that have been read, less those that `wait_for` has taken."""
-        return list(self._channel.events)
+        """The latest 1,024 events that have been read, less those that `wait_for` has taken.
+
+        `events.clear()` forgets them, with any that have arrived and have not been read yet.
+        """
+        return _Events(self._channel.events, self._forget_events)
+
+    def _forget_events(self) -> None:
+        with self._lock:
+            with suppress(LinkClosed):
+                self._channel.take_event("", Deadline(0))  # none has that name, so it reads all that has come
+            self._channel.events.clear()
 
     def wait_for(self, name: str, timeout: float | None = None) -> SimpleNamespace:
         """The fields of the oldest event of this name that has not been taken yet, once there is one.

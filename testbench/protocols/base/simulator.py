@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from testbench.errors import UsageError
+from testbench.links import functions as function_files
+from testbench.links.functions import restart_functions
 from testbench.links.simulated import Simulated
 from testbench.protocols.base.fields import LARGEST_PAYLOAD, outside
 from testbench.protocols.base.message import Message, Role
@@ -50,6 +52,7 @@ class MessageSimulator(Simulated):
         self.reset()
 
     def reset(self) -> None:
+        restart_functions(self.functions.values())
         self._decoder = self.protocol.framing.decoder(self.rx_buffer)
         self._output = bytearray()
         self._silence = 0.0
@@ -113,6 +116,7 @@ class MessageSimulator(Simulated):
         try:
             return function(**{k: v for k, v in request.fields.items() if takes_all or k in parameters})
         except Exception as error:  # a mistake in the user's file, which is no verdict on any device
-            frames = traceback.extract_tb(error.__traceback__)[1:]
+            ours = __file__, function_files.__file__
+            frames = [each for each in traceback.extract_tb(error.__traceback__) if each.filename not in ours]
             where = f"{frames[0].filename}, line {frames[0].lineno}" if frames else "its function"
             raise UsageError(f"{request} failed in {where}: {type(error).__name__}: {error}") from error

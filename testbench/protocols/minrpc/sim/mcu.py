@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from testbench.errors import UsageError
+from testbench.links.functions import restart_functions
 from testbench.links.simulated import Simulated
 from testbench.protocols.minrpc.sim.heap import DEFAULT_HEAP, MAX_HEAP, Heap
 from testbench.protocols.minrpc.sim.runtime import Runtime
@@ -92,6 +93,7 @@ class Simulator(Simulated):
         self.counters.resets += 1
         self._deframer.flush()
         self._runtime.reset()
+        restart_functions(self._runtime.functions.values())
         self._boot()
 
     def _boot(self) -> None:
