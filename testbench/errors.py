@@ -36,7 +36,12 @@ class Stop:
     @property
     def halted(self) -> bool:
         """Whether only a reset brings it back. A UART that overran has just lost bytes."""
-        return self.kind != "overrun"
+        return self.kind != "overrun" and not self.restarted
+
+    @property
+    def restarted(self) -> bool:
+        """Whether the firmware has booted again, and `chain` is where it was before."""
+        return self.kind in ("restart", "watchdog")
 
     @property
     def crashed(self) -> bool:
@@ -107,6 +112,14 @@ class LinkError(Error):
 
 class Unsupported(LinkError):
     """The firmware has done something that the emulator cannot follow. A reset of the link undoes it."""
+
+
+class NeverListened(Unsupported):
+    """Emulated firmware has not got as far as its serial port. `stop` is how it stopped, if it did."""
+
+    def __init__(self, message: str, stop: Stop | None = None) -> None:
+        super().__init__(message)
+        self.stop = stop
 
 
 class DeviceError(Error):

@@ -16,7 +16,7 @@ from testbench.checks.failure import ContractViolation, Failure, Step, Symptom
 from testbench.checks.limits import Capacity
 from testbench.checks.matching import Matcher
 from testbench.checks.transcript import Exchange, Transcript
-from testbench.errors import DeviceError
+from testbench.errors import DeviceError, Stop
 from testbench.links.base import Link
 from testbench.links.channel import Channel
 from testbench.links.deadline import SLOWEST_BYTE, Deadline
@@ -136,6 +136,7 @@ class Rig(ABC):
     def begin(self) -> None:
         """Start a session."""
         self.transcript = Transcript()
+        self._take_restart()  # an earlier one is no news
         self._start(max(self.timeout, _BOOT_TIME), self.opening)
         self.discover()
         self.forget_history()
@@ -210,6 +211,7 @@ class Rig(ABC):
            before the ping, and only a second loss is the device's fault.
         5. The replies are matched with the expectations, in order.
         6. Where one is missing, `triage` finds out what has become of the device.
+        7. An emulator tells whether the firmware has restarted meanwhile.
         """
         receiver = self.protocol.framing.decoder(len(exchange.probe) + _RECEIVER_SLACK)
         events = receiver.feed(exchange.probe)
@@ -234,7 +236,17 @@ class Rig(ABC):
             replies = self._try_twice(exchange, split, expected, later, self._first_wait(events, expected))
         else:
             replies = self._collect(exchange, Matcher(expected + later), self._transmit(exchange, split))
+        self.require_no_restart()
         return replies[0] if holds_a_frame else None
+
+    def require_no_restart(self) -> None:
+        """Firmware can boot again so quickly that no reply is missed. No request that we send asks for it."""
+        if restart := self._take_restart():
+            self._violation(self._expected.text, triage.of_restart(self.channel.evidence(), restart))
+
+    def _take_restart(self) -> Stop | None:
+        emulator = self.link.emulator
+        return emulator.take_restart() if emulator else None
 
     def _try_twice(
         self,
@@ -425,6 +437,8 @@ class Rig(ABC):
         self._violation(expected, triage.Triage(Symptom.WRONG_REPLY, happened, self.channel.evidence()))
 
     def _violation(self, expected: str, found: triage.Triage) -> NoReturn:
+        if restart := self._take_restart():  # whatever else went wrong came of that
+            found = triage.of_restart(found.evidence, restart)
         symptom, happened, evidence = found
         self.in_sync = False
         failure = Failure(symptom, self._expected.clause, expected, happened, self.steps(), evidence)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from testbench.checks.failure import Symptom
-from testbench.errors import DeviceError, DeviceTimeout, Evidence, LinkClosed, ProtocolError
+from testbench.errors import DeviceError, DeviceTimeout, Evidence, LinkClosed, ProtocolError, Stop
 from testbench.links.channel import Channel
 
 DAMAGED = "a frame came, but not whole and sound"
@@ -21,8 +21,9 @@ def _has_crashed(evidence: Evidence) -> bool:
     return evidence.stop is not None and evidence.stop.crashed
 
 
-def of_restart(evidence: Evidence) -> Triage:
-    return Triage(Symptom.DIED, "the device restarted", evidence)
+def of_restart(evidence: Evidence, place: Stop | None = None) -> Triage:
+    """`place` is where the firmware was, which only an emulator can tell."""
+    return Triage(Symptom.DIED, "the device restarted", replace(evidence, stop=place or evidence.stop))
 
 
 def of_error(error: DeviceError) -> Triage:

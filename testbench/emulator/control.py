@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, Protocol
 
 from testbench.emulator import results
 from testbench.emulator.architecture import CORTEX_M, WORD
-from testbench.emulator.diagnosis import Diagnosis
 from testbench.emulator.link import EmulatorLink
 from testbench.emulator.machine import Machine
 from testbench.emulator.shadow import without_redzones
@@ -212,20 +211,19 @@ class Emulator:
             UsageError: The time is negative or infinite.
             LinkClosed: The firmware crashes. The error holds the stop.
             DeviceTimeout: The firmware hangs. The error holds the stop.
-            LinkError: The firmware needs what the emulator lacks.
+            LinkError: The firmware needs what the emulator lacks, or stops before it has ever listened.
         """
         if not 0 <= seconds < math.inf:
             raise UsageError(f"cannot advance by {seconds} seconds")
         may_hang = self._link.advance(seconds)
         self._link.raise_if_crashed()
         if may_hang and (stop := self._link.diagnose()) and stop.halted and not stop.crashed:
+            self._link.require_listener(stop)
             raise DeviceTimeout("the firmware hangs", Evidence(stop=stop, assumed=self.assumptions))
 
     def backtrace(self) -> tuple[Location, ...]:
         """Return where the firmware is now: its call chain through any handlers, innermost first."""
-        machine = self._link.open_machine()
-        diagnosis = Diagnosis(machine.image, machine.memory.read)
-        return diagnosis.chain(machine.engine.registers(), machine.interruptions())
+        return self._link.open_machine().backtrace()
 
     def reboot(self) -> None:
         """Boot the firmware again, so that its start-up code meets the replacements and answers.

@@ -36,6 +36,9 @@ class Diagnosis:
     def chain(self, registers: Sequence[int], active: Sequence[Interruption]) -> tuple[Location, ...]:
         return (*self._locate(self.own_sites(registers, active)), *self._interrupted(active))
 
+    def place(self, address: int) -> Location:
+        return self._unwinder.source.locate(address)[0]
+
     def _interrupted(self, active: Sequence[Interruption]) -> list[Location]:
         chain = []
         for level, exception in enumerate(active):

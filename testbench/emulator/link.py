@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from testbench.emulator import whereabouts
 from testbench.emulator.coverage import Coverage
 from testbench.emulator.image import load_image
 from testbench.emulator.instruments import Instruments
@@ -88,8 +89,7 @@ class EmulatorLink(Link):
         if not (machine.output or progress.idle or progress.end):
             self._runner.wait()
         if machine.output:
-            progress.overdue, progress.lost_before = False, machine.status.lost
-            return machine.take_output()
+            return self._runner.take_output()
         progress.timeout = 0.0
         self.raise_if_crashed()
         return b""
@@ -144,12 +144,27 @@ class EmulatorLink(Link):
         if isinstance(end, Unsupported):
             raise end.with_traceback(None)
         if end and end.crashed:
+            self.require_listener(end)
             raise LinkClosed("the firmware crashed", Evidence(stop=end, assumed=self.assumptions()))
+
+    def require_listener(self, stop: Stop | None) -> None:
+        """Before the firmware is blamed for `stop`. Raises `NeverListened`."""
+        if not self._runner.has_listened:
+            raise whereabouts.never_listened(self.machine, stop, self._runner.progress.printed)
+
+    def explain_silence(self, stop: Stop | None) -> str:
+        machine, printed = self.open_machine(), self._runner.progress.printed
+        if not (machine.status.received and self._runner.has_listened):
+            raise whereabouts.never_listened(machine, stop, printed)
+        return whereabouts.after_no_answer(machine, printed)
+
+    def take_restart(self) -> Stop | None:
+        return self.machine.take_restart()
 
     def diagnose(self) -> Stop | None:
         found = self._runner.progress.end
         if not (found or self._closed):
-            found = self._runner.look_ahead()
+            found = self._runner.look_ahead() or self.machine.restart
             if not found and (lost := self.machine.status.lost - self._runner.progress.lost_before):
                 summary = f"overrun: {lost:,} of the host's bytes were lost, as the UART was not read in time"
                 return Stop("overrun", summary)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from testbench.emulator import native
 from testbench.emulator.architecture import WORD
+from testbench.emulator.diagnosis import Diagnosis
 from testbench.emulator.engine import NO_MEMORY, Engine
 from testbench.emulator.image import Image
 from testbench.emulator.memory import Memory
@@ -15,7 +16,7 @@ from testbench.emulator.peripherals import Peripherals
 from testbench.emulator.sanitizer import Sanitizer
 from testbench.emulator.shadow import find_shadow
 from testbench.emulator.traps import Interruption, Trap, interruptions, read_trap
-from testbench.errors import LinkError, UsageError
+from testbench.errors import LinkError, Location, Stop, UsageError
 from testbench.links.base import BITS_PER_BYTE
 
 DEFAULT_BAUD = 115_200
@@ -32,6 +33,7 @@ class MachineState(NamedTuple):
     epoch: tuple[int, float, int]
     uart: int
     background_turn: int
+    restart: Stop | None
 
 
 class Machine:
@@ -51,6 +53,7 @@ class Machine:
         shadow = find_shadow(image.elf)
         self.sanitizer = shadow and Sanitizer(image.elf, shadow, self.memory)
         self.resets = 0  # only ever counts up, even when a snapshot is restored
+        self.restart: Stop | None = None  # the first that the firmware has caused since this was cleared
         self.controls.always_paced = baud is not None
         self.experimenting = False
         self.output = bytearray()
@@ -121,6 +124,8 @@ class Machine:
         if reason is Exit.BREAKPOINT:
             self._breakpoints[self.engine.pc]()
         elif reason is Exit.RESET:
+            if not (self.restart or self.experimenting):
+                self.restart = Stop("restart", "restart: the firmware asked for a reset", self.backtrace())
             self.reset()
         elif not (
             reason is Exit.TRAP
@@ -152,6 +157,13 @@ class Machine:
 
     def interruptions(self) -> tuple[Interruption, ...]:
         return interruptions(self.status, self.image.elf.architecture, self.engine.registers())
+
+    def take_restart(self) -> Stop | None:
+        restart, self.restart = self.restart, None
+        return restart
+
+    def backtrace(self) -> tuple[Location, ...]:
+        return Diagnosis(self.image, self.memory.read).chain(self.engine.registers(), self.interruptions())
 
     def uses(self, uart: int = WORD) -> Uses:
         """What the firmware does with a UART, by default with the connected one."""
@@ -199,13 +211,15 @@ class Machine:
         core = ctypes.create_string_buffer(self._library.core_snapshot_size(self._core))
         self._library.core_save(self._core, core)
         line = self._input, bytes(self._fed), bytes(self.output)
-        return MachineState(core, *line, self._epoch, self.controls.uart, self.controls.background_turn)
+        controls = self.controls
+        return MachineState(core, *line, self._epoch, controls.uart, controls.background_turn, self.restart)
 
     def restore(self, state: MachineState) -> None:
         self._library.core_restore(self._core, state.core)
         self._set_input(state.input)
         self._fed[:], self.output[:] = state.fed, state.output
         self.controls.uart, self.controls.background_turn = state.uart, state.background_turn
+        self.restart = state.restart
         if state.epoch is not self._epoch:
             self._set_clock(state.epoch[2])
             self._epoch = state.epoch

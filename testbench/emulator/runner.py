@@ -18,6 +18,8 @@ _BOOT_STEP, _LONGEST_BOOT = 0.1, 30.0  # seconds of virtual time
 # A receive interrupt may be enabled long before the main loop is reached. Whichever of these comes first:
 _SETTLING_TIME, _SETTLING_INSTRUCTIONS = 1.5, 10_000_000
 _REBOOT_SLICE = 200  # instructions, too few to receive and serve a request
+_MOST_RESTARTS = 8  # during one boot; a bootloader or a change of option bytes takes one or two
+_PRINTED_KEPT = 200  # bytes
 _GOING_ON = (Exit.SLICE, Exit.WAITING)
 _LISTENS = Uses.POLLING | Uses.INTERRUPT | Uses.RX_DMA
 
@@ -29,7 +31,9 @@ class Progress:
     """What a snapshot holds beside the machine."""
 
     heard: bytearray = field(default_factory=bytearray)  # the host's recent input
+    printed: bytes = b""  # the end of all that the firmware has sent
     booted: bool = False
+    listened: bool = False  # it has waited for the host's bytes, so that a stop is its own fault
     idle: bool = False  # nothing will happen until the host writes
     end: End = None
     assumptions: tuple[str, ...] = ()
@@ -57,6 +61,7 @@ class Runner:
         machine = self.machine
         start = machine.save()
         rests = self._run_until_listening(uart)
+        printed = bytes(machine.output[-_PRINTED_KEPT:])  # on any UART
         if uart is None:
             uart = machine.controls.uart = _receiving_uart(machine)
             others = (index for index in range(len(machine.image.board.uarts)) if index != uart)
@@ -64,7 +69,7 @@ class Runner:
             if is_mixed or machine.uses() & (Uses.RX_DMA | Uses.TX_DMA):  # so far they were all connected
                 machine.restore(start)
                 rests = self._run_until_listening(uart)
-        self.progress.booted = True
+        self.progress.booted, self.progress.printed = True, printed
         if machine.sanitizer:
             machine.sanitizer.poison_globals()
         if not self.progress.end:
@@ -77,22 +82,42 @@ class Runner:
         controls.uart = -1 if uart is None else uart
         controls.budget = max(self.budget, DEFAULT_BUDGET)  # a small one is not meant for clearing RAM
         controls.window = controls.background_turn = 0
-        began = machine.seconds
+        began, restarts = machine.seconds, 0
         listening_since: tuple[float, int] | None = None
         while not (progress.end or progress.idle or len(machine.output) >= _MOST_OUTPUT):
             controls.deadline = machine.now + machine.cycles(_BOOT_STEP)
             rests = self._run(SLICE) in hangs.RESTING
             uses, seconds, instructions = machine.uses(), machine.seconds, machine.status.instructions
-            if uses & _LISTENS:
+            if restart := machine.take_restart():
+                restarts, listening_since = restarts + 1, None
+                if restarts >= _MOST_RESTARTS:
+                    progress.end = Stop("boot loop", f"it keeps restarting. {restart.summary}", restart.chain)
+            elif uses & _LISTENS and not progress.end:
                 listening_since = listening_since or (seconds, instructions)
+                progress.listened |= rests
                 if rests and (not uses & Uses.INTERRUPT or seconds - listening_since[0] >= _SETTLING_TIME):
                     break
                 if instructions - listening_since[1] >= _SETTLING_INSTRUCTIONS:
+                    progress.listened = True
                     return rests
             elif seconds - began >= _LONGEST_BOOT and not progress.end:
                 progress.end = self._examine(f"spin: it has not turned to the UART in {_LONGEST_BOOT:g} s")
                 break
+        progress.listened |= bool(listening_since) and not progress.end
         return True
+
+    def take_output(self) -> bytes:
+        progress, output = self.progress, self.machine.take_output()
+        progress.overdue, progress.lost_before = False, self.machine.status.lost
+        if progress.heard:  # before that, the boot has kept what was printed
+            progress.printed = (progress.printed + output[-_PRINTED_KEPT:])[-_PRINTED_KEPT:]
+        return output
+
+    @property
+    def has_listened(self) -> bool:
+        """A wrong board file can make any register look like the UART's data, so a taken byte is no proof."""
+        machine, progress = self.machine, self.progress
+        return progress.listened or bool(machine.status.received and machine.uses() & _LISTENS)
 
     def wait(self) -> None:
         """Until there is output to hand over, the firmware stops, or the deadline of `progress` has come."""

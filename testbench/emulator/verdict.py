@@ -92,12 +92,10 @@ def judge_trap(machine: Machine, heard: bytes | None) -> Stop | Unsupported:
 def judge_dma(machine: Machine) -> Unsupported:
     uart = machine.image.board.uarts[machine.controls.uart]
     verb = "receives" if machine.uses() & Uses.RX_DMA or not machine.uses() & Uses.TX_DMA else "sends"
-    diagnosis = Diagnosis(machine.image, machine.memory.read)
-    chain = diagnosis.chain(machine.engine.registers(), machine.interruptions())
     return _beyond_emulator(
         f"the firmware {verb} on {uart.name} by DMA, which the emulator does not model: "
         "build it to use that UART's interrupt, or run it on a board",
-        Stop("", "", chain),
+        Stop("", "", machine.backtrace()),
     )
 
 

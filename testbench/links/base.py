@@ -57,6 +57,15 @@ class Emulator(Protocol):
     def coverage(self) -> Any: ...
     def assumptions(self, ever: bool = False) -> tuple[str, ...]: ...
 
+    def take_restart(self) -> Stop | None:
+        """Where the firmware has restarted itself, if it has since the last call."""
+
+    def explain_silence(self, stop: Stop | None) -> str:
+        """After the first request has had no answer: where the firmware is, and what it has printed.
+
+        Raises `NeverListened` if it has not taken the request.
+        """
+
 
 class Link(ABC):
     """A two-way byte stream to a device. A subclass sets `traits` and writes `read`, `write` and `close`."""

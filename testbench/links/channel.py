@@ -169,6 +169,14 @@ class Channel(ABC):
             assumed=emulator.assumptions() if (emulator := self.link.emulator) else (),
         )
 
+    def no_session(self, problem: str, advice: str, evidence: Evidence) -> str:
+        """The message for a failed `start`. `advice` goes on with its sentence. Raises `NeverListened`."""
+        emulator = self.link.emulator
+        facts = emulator.explain_silence(evidence.stop) if emulator else ""
+        if evidence.stop:
+            return problem
+        return f"{problem} ({facts}){advice}" if facts else problem + advice
+
     def _with_evidence(self, error: DeviceError) -> DeviceError:
         stop = error.evidence.stop or self.link.diagnose()
         return type(error)(error.message, replace(self.evidence(), stop=stop))

@@ -14,6 +14,7 @@ FOLDER = Path(__file__).parent / "firmware"
 STM32F4_BOARD = FOLDER / "stm32f4.toml"
 METER = FOLDER / "meter.toml"
 LOGGER = FOLDER / "logger.toml"
+HABITS = FOLDER / "habits.toml"
 CORES = ("m0", "m3", "m4", "rv32")  # "m4" has an FPU
 RX_BUFFER = 2048
 
@@ -72,6 +73,15 @@ def chip(family, *flags):
 
 def chip_line(mark):
     return line_of(mark, FOLDER / "chip.c")
+
+
+def habits(*flags):
+    """A device for HABITS, on the board stm32f1. habits.c lists the flags."""
+    return _link("m3", ("habits.c",), flags, (), (FOLDER / "chip.ld",))
+
+
+def habits_line(mark):
+    return line_of(mark, FOLDER / "habits.c")
 
 
 def _default_layout(cpu):

@@ -137,9 +137,9 @@ def test_a_stripped_file_has_addresses(boot, cpu):
 
 def test_the_dwarf_of_discarded_code_is_not_mistaken_for_what_lies_at_address_zero():
     path = probe("m3", '-DINTERRUPTS="udf #0"', link=("--gc-sections",))
-    assert [(place.function, Path(place.file).name) for place in crash(EmulatorLink(path), b"").chain] == [
-        ("start", "probe.c")
-    ]
+    with EmulatorLink(path) as link:
+        chain = link.diagnose().chain
+    assert [(place.function, Path(place.file).name) for place in chain] == [("start", "probe.c")]
 
 
 @pytest.mark.parametrize(

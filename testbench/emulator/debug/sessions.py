@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from testbench.emulator.debug.server import GdbServer, Restart, Signal
 from testbench.emulator.link import EmulatorLink
-from testbench.errors import Error, LinkClosed, Stop
+from testbench.errors import Error, LinkClosed, NeverListened, Stop
 from testbench.links.base import Emulator, Link, LinkWrapper
 
 _ENDED = "The finding has ended. The firmware can run on, with no more input."
@@ -103,6 +103,8 @@ class Rehearsal(LinkWrapper):
             result = call()
         except LinkClosed as error:
             result = error.evidence.stop
+        except NeverListened as error:
+            result = error.stop
         server.poll()
         return result if isinstance(result, Stop) else None
 
@@ -126,6 +128,8 @@ class LiveLink(LinkWrapper):
             data = self.inner.read(timeout)
         except Error as error:
             stop = error.evidence.stop if isinstance(error, LinkClosed) else None
+            if isinstance(error, NeverListened):
+                stop = error.stop
             if self._is_restarted_in(partial(self._halt_at_crash, stop)):
                 return b""
             raise

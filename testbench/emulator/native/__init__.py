@@ -89,7 +89,8 @@ class Status(Structure):
     _fields_ = (
         *_fields(c_uint64, "instructions skipped exceptions received lost polls foreground"),
         *_fields(c_uint32, "input_position idleness asleep block block_size previous_block previous_size"),
-        *_fields(c_uint32, "last_register started_peripheral wait_site trap trap_address"),
+        *_fields(c_uint32, "last_register last_unmodelled unmodelled_reader"),
+        *_fields(c_uint32, "started_peripheral wait_site trap trap_address"),
         ("trap_registers", c_uint32 * _MAX_REGISTERS),
         *_fields(c_uint32, "stall stalled_at"),
         ("preempted", ActiveException),

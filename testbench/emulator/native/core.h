@@ -119,6 +119,7 @@ typedef struct {
     uint32_t idleness, asleep;
     uint32_t block, block_size, previous_block, previous_size;  // the last two that were entered
     uint32_t last_register;                                     // the last read of one that nothing changes
+    uint32_t last_unmodelled, unmodelled_reader;  // the last read of one that nothing models, and its block
     uint32_t started_peripheral;  // an unmodelled register was written after the last byte came
     uint32_t wait_site;           // of EXIT_WAITING: tells one loop from another
     uint32_t trap, trap_address, trap_registers[MAX_REGISTERS];

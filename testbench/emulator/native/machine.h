@@ -291,6 +291,7 @@ void set_interrupt_line(Core *core, int32_t interrupt, bool asserted);
 uint64_t next_event(const Core *core);
 void run_events(Core *core);
 void note_exception(Core *core);
+void request_restart(Core *core);
 
 // idle.c
 void idle(Core *core, Idleness how);

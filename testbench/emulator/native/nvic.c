@@ -214,7 +214,7 @@ void system_write(Core *core, uint32_t address, uint32_t size, uint32_t value) {
     } else if (offset == AIRCR) {
         if (value >> 16 != AIRCR_KEY) return;
         nvic->priority_group = value >> 8 & 7;
-        if (value & SYSRESETREQ) leave(core, EXIT_RESET);
+        if (value & SYSRESETREQ) request_restart(core);
     } else if (offset == STIR) {
         if ((value & 0x1ff) < INTERRUPTS) put(&nvic->pending, FIRST_INTERRUPT + (value & 0x1ff), true);
     } else {

@@ -56,6 +56,8 @@ static uint32_t site_of_read(const Core *core, uint32_t address) {
 static void note_unmodelled_read(Core *core, uint32_t address) {
     State *state = &core->state;
     if (core->controls.frozen || core->exit) return;
+    state->status.last_unmodelled = address;
+    state->status.unmodelled_reader = state->status.block;
     const uint32_t site = site_of_read(core, address), key = dismissal(core, site, address);
     for (uint32_t slot = 0; slot < earlier(state->dismissed_count, DISMISSED_SLOTS); slot++)
         if (state->dismissed[slot] == key) return;
@@ -157,7 +159,7 @@ static void write_register(Core *core, const Window *from, uint32_t address, uin
         write_register(core, window + 1, address, size, value);
         break;
     case WINDOW_RESET:
-        if (value == window->value) leave(core, EXIT_RESET);
+        if (value == window->value) request_restart(core);
         else store(core, address, size, value);
         break;
     case WINDOW_UNMODELLED:

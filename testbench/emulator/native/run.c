@@ -87,6 +87,12 @@ void trap(Core *core, TrapKind kind, uint32_t address) {
     attend(core);
 }
 
+// Unicorn is stopped at this very instruction, so that a report can name its line.
+void request_restart(Core *core) {
+    leave(core, EXIT_RESET);
+    core->setup.unicorn.emu_stop(core->setup.engine);
+}
+
 uint64_t next_event(const Core *core) {
     return earlier(line_next_event(core), timers_next_event(core));
 }

@@ -91,10 +91,8 @@ class MessageChannel(Channel):
             left, wait = min(left - wait, end - time.monotonic()), 2 * wait  # virtual time needs no clock
         evidence = self.evidence(diagnose=True)
         problem = f"{self.link.traits.name} did not answer a ping in {timeout:g} s"
-        if evidence.stop:
-            raise HandshakeError(problem, evidence)
-        error = WrongPingReply if others or evidence.dropped else HandshakeError
-        raise error(problem + self._advice(evidence, others), evidence)
+        error = WrongPingReply if (others or evidence.dropped) and not evidence.stop else HandshakeError
+        raise error(self.no_session(problem, self._advice(evidence, others), evidence), evidence)
 
     def _try_ping(self, wait: float, timeout: float, others: deque[bytes]) -> bool:
         protocol, ping = self.protocol, self.samples.ping()

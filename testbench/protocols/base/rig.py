@@ -67,6 +67,7 @@ class MessageRig(Rig):
             payload = self.channel.receive(Deadline(self.channel.quiet))
         if payload is not None:
             self.fail("no further reply", self.protocol.describe(payload, Direction.TO_HOST))
+        self.require_no_restart()
 
     def is_recoverable(self, violation: ContractViolation) -> bool:
         """Whether it is worth going on with a search after this."""

@@ -94,7 +94,8 @@ class FramedChannel(Channel, Requester):
         evidence = self.evidence(diagnose=True)
         if fault := attempts.line_fault(self.received):
             return HandshakeError(f"{problem}: {fault}", replace(evidence, noise=b"", line=fault.frames()))
-        return HandshakeError(problem + attempts.advice(self.received, evidence, self.link.traits), evidence)
+        advice = attempts.advice(self.received, evidence, self.link.traits)
+        return HandshakeError(self.no_session(problem, advice, evidence), evidence)
 
     def request(self, request: Request, timeout: float) -> Reply:
         body = CLASSIC.encode(request)
