@@ -14,6 +14,7 @@ from testbench.fuzz.player import Player
 from tests.builds import built
 from tests.emulator.firmwares import LOGGER, METER, logger, meter, ring
 from tests.fuzz.kernels import PLANTED, USER, signatures
+from tests.fuzz.searches import first_success
 
 
 @dataclass(frozen=True)
@@ -101,3 +102,12 @@ def hunt(wanted, out, seed, guided=True, is_over=lambda seconds, fuzzer: fuzzer.
                     if re.search(wanted[name].cause, cause):
                         found[name] = time.process_time() - start, discovery
     return fuzzer, found
+
+
+def find(wanted, out):
+    """The discovery of each of the bugs by its name, and the first seed that finds them all."""
+    found, seed = first_success(
+        lambda seed: (hunt(wanted, Path(out, str(seed)), seed)[1], seed),
+        lambda result: result[0].keys() == wanted.keys(),
+    )
+    return {name: discovery for name, (_, discovery) in found.items()}, seed

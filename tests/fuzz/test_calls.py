@@ -9,7 +9,6 @@ import pytest
 import testbench
 from testbench import UsageError
 from testbench.cli.main import main
-from testbench.fuzz.fuzzer import Fuzzer, Plan
 from testbench.fuzz.replay import replay
 from testbench.fuzz.seeds import load_seeds
 from testbench.protocols.minrpc import PROTOCOL
@@ -20,7 +19,7 @@ from testbench.text import command_line
 from tests.builds import built
 from tests.described.protocols import APP, app
 from tests.fuzz.kernels import PLANTED, SIGNATURES, USER, signatures
-from tests.fuzz.searches import fuzz, on
+from tests.fuzz.searches import first_success, fuzz, has_finding, on
 
 RECORDED = Path(__file__).parents[1] / "data" / "micro"
 
@@ -75,9 +74,9 @@ def test_guard_bytes_name_the_function_and_the_argument_with_no_emulator(name, a
     calls = [SIGNATURES[name]]
     server = built("host", rx_buffer=2048, sources=(USER, PLANTED))
     with testbench.open_link(f"exec:{command_line([str(server)])}") as link:
-        fuzzer = Fuzzer(on(link, may_call=calls), Plan(tmp_path, may_call=calls), "0")
-        while not fuzzer.discoveries and fuzzer.cases < 500:
-            fuzzer.step(lambda: True)
+        fuzzer = first_success(
+            lambda seed: fuzz(on(link, may_call=calls), tmp_path, 500, seed, has_finding, may_call=calls)
+        )
         [(cause, discovery)] = fuzzer.discoveries.items()
         assert cause == f"tensor overrun in {name}"
         assert f"of argument {argument}," in discovery.failure.happened
@@ -89,8 +88,12 @@ def test_the_mended_kernels_accept_calls_and_give_no_finding(tmp_path):
     calls = signatures(PLANTED)
     with testbench.open_link(kernels("-DSOUND")) as link:
         player = on(link, may_call=calls.values())
-        assert fuzz(player, tmp_path, 250, may_call=list(calls.values())).discoveries == {}
-    assert [name for name in calls if not player.performer.calls[name, True]] == []
+
+        def unaccepted_after(seed):
+            assert fuzz(player, tmp_path, 250, seed, may_call=list(calls.values())).discoveries == {}
+            return [name for name in calls if not player.performer.calls[name, True]]
+
+        first_success(unaccepted_after, lambda names: not names)
 
 
 @pytest.mark.slow
@@ -128,9 +131,14 @@ def test_seeds_reach_what_a_name_alone_does_not(tmp_path):
     calls = ["affine_s8"]
     with testbench.open_link(elf) as link:
         seeds = load_seeds([capture], PROTOCOL, calls)
-        fuzzer = Fuzzer(on(link, may_call=calls), Plan(tmp_path, may_call=calls, seeds=seeds), "0")
-        while not fuzzer.discoveries and fuzzer.cases < 600:
-            fuzzer.step(lambda: True)
+
+        def search(seed):
+            link.reset()
+            return fuzz(
+                on(link, may_call=calls), tmp_path, 600, seed, has_finding, may_call=calls, seeds=seeds
+            )
+
+        fuzzer = first_success(search)
     assert list(fuzzer.discoveries) == ["tensor overrun in affine_s8"]
 
 

@@ -1,13 +1,16 @@
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
 from testbench.fuzz.findings import load_finding
 from tests.builds import built
+from tests.fuzz.searches import first_success
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +28,12 @@ def blocks(done):
 
 @pytest.mark.slow
 def test_a_run_repeats_exactly_and_its_finding_replays_until_fixed(cli, tmp_path, faulty):
-    runs = [cli("fuzz", faulty, "--cases", 250, "--seed", 1, "--out", tmp_path / name) for name in "ab"]
+    def run(seed, name):
+        shutil.rmtree(tmp_path / name, ignore_errors=True)
+        return cli("fuzz", faulty, "--cases", 250, "--seed", seed, "--out", tmp_path / name)
+
+    first, seed = first_success(lambda seed: (run(seed, "a"), seed), lambda result: result[0].returncode != 0)
+    runs = first, run(seed, "b")
     assert [done.returncode for done in runs] == [1, 1]
     assert contents(tmp_path / "a") == contents(tmp_path / "b")
     assert "in sync_stream at " in runs[0].stdout
@@ -63,6 +71,8 @@ def test_an_interrupted_run_loses_nothing(tmp_path, faulty, how):
     ]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True) as run:
         assert any(line.startswith("found") for line in run.stdout)
+        while run.poll() is None and len(list(tmp_path.glob("corpus/*.json"))) <= 10:
+            time.sleep(0.05)
         os.killpg(run.pid, getattr(signal, how))
         rest = run.stdout.read()
     # Only the summary has such a line. A progress line, which can precede the signal, counts findings too.

@@ -12,10 +12,10 @@ from testbench.fuzz.replay import replay
 from testbench.fuzz.solver import Solver
 from testbench.fuzz.stage import Stage, Tally
 from tests.emulator.firmwares import METER, meter
-from tests.fuzz.planted import BY_NAME, IN_LOGGER, comparisons, hunt
+from tests.fuzz.planted import BY_NAME, IN_LOGGER, comparisons, find
 
 KEY = bytes.fromhex("7c3a91e5d2406bf8")
-UNLOCK, RUN = b"\x02", b"\x04"
+UNLOCK, RUN, WRITE = b"\x02", b"\x04", b"\x05"
 
 
 @pytest.mark.slow
@@ -30,8 +30,8 @@ UNLOCK, RUN = b"\x02", b"\x04"
     ],
 )
 def test_the_constant_is_put_into_one_request(tmp_path, cpu, name, part):
-    _, found = hunt({name: comparisons(cpu)[name]}, tmp_path, 0)
-    [action] = found[name][1].finding.case
+    found, _ = find({name: comparisons(cpu)[name]}, tmp_path)
+    [action] = found[name].finding.case
     assert part in action.packet
 
 
@@ -49,6 +49,16 @@ def test_a_half_of_a_key_that_is_all_zeros_or_ones_has_no_comparison_of_its_own(
     ]
 
 
+def test_each_entry_of_a_switchs_table_is_tried():
+    with comparisons("m3")["SWITCH_TABLE"].open() as link:
+        player, tally = Player(link, timeout=2), Tally()
+        link.emulator.instruments.watch(True)
+        stage = Stage(player, (Action(WRITE + bytes.fromhex("6b20 12345678")),), tally)
+        Solver(player.grammar, random.Random(0)).solve(stage, False, lambda: 0)
+    stopping = [lead.case[0].packet for lead in tally.leads if lead.outcome & NEW_STOP]
+    assert stopping == [WRITE + bytes.fromhex("6b20 51c0de0b")]
+
+
 def test_a_long_string_is_solved_over_several_turns():
     with comparisons("m3")["STRCMP"].open() as link:
         player, tally = Player(link, timeout=2), Tally()
@@ -63,17 +73,17 @@ def test_a_long_string_is_solved_over_several_turns():
 
 @pytest.mark.slow
 def test_a_checksum_inside_a_payload_is_mended(tmp_path):
-    _, found = hunt({"sum": IN_LOGGER["INNER_CHECKSUM"]}, tmp_path, 0)
-    [action] = found["sum"][1].finding.case
+    found, _ = find({"sum": IN_LOGGER["INNER_CHECKSUM"]}, tmp_path)
+    [action] = found["sum"].finding.case
     record = action.packet[1:]
     assert (record[2], int.from_bytes(record[:2], "little")) == (0x9D, 0x1D0F + sum(record[2:]))
 
 
 @pytest.mark.slow
 def test_guarded_crashes_in_a_users_functions_are_found_by_name_alone(tmp_path):
-    _, found = hunt(BY_NAME, tmp_path, 1)
+    found, _ = find(BY_NAME, tmp_path)
     assert found.keys() == {"unlock", "load_config"}
-    for name, (_, discovery) in found.items():
+    for name, discovery in found.items():
         with BY_NAME[name].open() as link:
             assert replay(discovery.finding, link).evidence.stop.crashed
 

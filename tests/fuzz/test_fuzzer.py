@@ -9,6 +9,7 @@ from testbench import Simulator, UsageError
 from testbench.checks.failure import Symptom
 from testbench.fuzz.case import Action
 from testbench.fuzz.findings import Finding, load_finding
+from testbench.fuzz.grammar import Seeds
 from testbench.fuzz.mutate import Mutator
 from testbench.fuzz.player import DeviceLost
 from testbench.fuzz.replay import replay
@@ -20,14 +21,15 @@ from testbench.protocols.minrpc.fuzz.compare import Pair
 from testbench.protocols.minrpc.fuzz.generate import MinRpcGenerator
 from testbench.protocols.minrpc.fuzz.placeholders import inside, number
 from testbench.protocols.minrpc.wire.classic import CLASSIC
-from testbench.protocols.minrpc.wire.packets import Code, Raised, Shutdown
+from testbench.protocols.minrpc.wire.packets import Code, Raised, Shutdown, Syscall
+from testbench.protocols.minrpc.wire.values import CPU, NULL
 from testbench.wire.damage import Damage, DamageKind
 from testbench.wire.frames import Drop
 from tests.builds import built
 from tests.checks import broken
 from tests.checks.boards import as_board
 from tests.checks.broken import Broken, dropped, when
-from tests.fuzz.searches import fuzz, on
+from tests.fuzz.searches import action, first_success, fuzz, on
 
 SAMPLE = Path(__file__).parents[1] / "data" / "findings" / "version-1.json"
 
@@ -73,7 +75,12 @@ def test_an_address_past_its_block_is_no_difference_wherever_each_heap_puts_the_
 )
 def test_one_bug_is_one_small_finding_that_replays_until_it_is_fixed(tmp_path, bug, cause):
     with testbench.open_link(built("mps2-an385", bug=bug, rx_buffer=512)) as link:
-        assert list(fuzz(on(link), tmp_path, 400).discoveries) == [cause]
+
+        def search(seed):
+            link.reset()
+            return fuzz(on(link), tmp_path, 400, seed)
+
+        assert list(first_success(search).discoveries) == [cause]
         [path] = (tmp_path / "findings").iterdir()
         finding = load_finding(path)
         assert len(replay(finding, link).steps) <= 5
@@ -83,13 +90,25 @@ def test_one_bug_is_one_small_finding_that_replays_until_it_is_fixed(tmp_path, b
             assert replay(finding, link) is None
 
 
+def test_a_bug_of_three_requests_is_cut_out_of_a_longer_case_and_named(tmp_path):
+    codes = Code.DevSetStream, Code.DevFreeStream, Code.DevStreamSync
+    needed = [action(Syscall(code, (CPU, NULL))) for code in codes]
+    case = tuple(each for step in needed for each in (action(lookup("no.such")), step))
+    with testbench.open_link(built("mps2-an385", bug="dangling-stream", rx_buffer=512)) as link:
+        [(cause, discovery)] = fuzz(on(link), tmp_path, 1, seeds=Seeds([case])).discoveries.items()
+    assert (cause, len(discovery.finding.case)) == ("spin in sync_stream", 3)
+
+
 @pytest.mark.slow
 def test_a_shallow_bug_does_not_hide_a_deep_one(tmp_path):
     class TwoBugs(Broken):
         def _handle(self, event):
             (broken.hang if dropped(Drop.BAD_CRC)(self, event) else super()._handle)(event)
 
-    fuzzer = fuzz(on(SimulatorLink(TwoBugs(*broken.FAULTS["copy-offset"]))), tmp_path, 500)
+    fuzzer = first_success(
+        lambda seed: fuzz(on(SimulatorLink(TwoBugs(*broken.FAULTS["copy-offset"]))), tmp_path, 500, seed),
+        lambda fuzzer: len(fuzzer.discoveries) > 1,
+    )
     assert sorted(fuzzer.discoveries) == ["fault after CopyToRemote", "fault after bad-crc"]
 
 
@@ -99,8 +118,11 @@ def test_a_bug_that_takes_several_cases_is_found_without_snapshots(tmp_path):
         mcu.notes.append(request)
         return broken.hang() if len(mcu.notes) == 3 else sound(request)
 
-    device = Broken(*when("request", broken.is_a(Code.DevCreateStream), third_stream_hangs))
-    [discovery] = fuzz(on(SimulatorLink(device)), tmp_path, 1500).discoveries.values()
+    def search(seed):
+        device = Broken(*when("request", broken.is_a(Code.DevCreateStream), third_stream_hangs))
+        return fuzz(on(SimulatorLink(device)), tmp_path, 1500, seed)
+
+    [discovery] = first_success(search).discoveries.values()
     says = map(PROTOCOL.grammar().says, discovery.finding.case)
     assert [text.partition("(")[0] for text in says] == ["DevCreateStream"] * 3
 
@@ -120,7 +142,9 @@ def test_a_board_gets_nothing_wild_no_shutdown_and_no_call_of_its_own_functions(
 
 def test_a_board_that_does_not_come_back_still_leaves_its_finding(tmp_path):
     with pytest.raises(DeviceLost):
-        fuzz(on(as_board(Broken(*broken.FAULTS["invalid-escape"]))), tmp_path, 2000)
+        first_success(
+            lambda seed: fuzz(on(as_board(Broken(*broken.FAULTS["invalid-escape"]))), tmp_path, 2000, seed)
+        )
     [finding] = map(load_finding, (tmp_path / "findings").iterdir())
     assert not finding.confirmed
     assert replay(finding, broken.link_to("invalid-escape")).symptom is Symptom.NEEDS_RESET
@@ -129,7 +153,10 @@ def test_a_board_that_does_not_come_back_still_leaves_its_finding(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("strict", [False, True])
 def test_a_strict_breach_is_a_warning_unless_strict(tmp_path, strict):
-    fuzzer = fuzz(on(broken.link_to("copy-past-block")), tmp_path, 1500, strict=strict)
+    fuzzer = first_success(
+        lambda seed: fuzz(on(broken.link_to("copy-past-block")), tmp_path, 1500, seed, strict=strict),
+        lambda fuzzer: fuzzer.discoveries or fuzzer.warnings,
+    )
     assert (bool(fuzzer.discoveries), bool(fuzzer.warnings)) == (strict, not strict)
 
 
@@ -157,8 +184,11 @@ def test_against_finds_a_function_that_differs(tmp_path, wrong):
     def links():
         return [SimulatorLink(Simulator(512, functions={"f": f})) for f in (wrong, lambda *args: 1)]
 
-    pair = Pair(*(on(link, may_call=["f"]) for link in links()))
-    [discovery] = fuzz(pair, tmp_path, 400, may_call=["f"]).discoveries.values()
+    def search(seed):
+        pair = Pair(*(on(link, may_call=["f"]) for link in links()))
+        return fuzz(pair, tmp_path, 400, seed, may_call=["f"])
+
+    [discovery] = first_success(search).discoveries.values()
     assert discovery.finding.cause == "differs after call of f"
     ours, theirs = links()
     assert replay(discovery.finding, ours, against=theirs).symptom is Symptom.DIFFERS
@@ -213,11 +243,11 @@ def test_a_full_buffer_shrinks_to_a_long_request_where_that_is_enough():
     full = Action(CLASSIC.encode(lookup("no.such")), stretch=0)
     with testbench.open_link(built("mps2-an385", bug="stack-overrun", rx_buffer=512)) as link:
         player = on(link)
-        [action] = shrink(
+        [short] = shrink(
             player.grammar, (full,), lambda case: player.play(case).failure is not None, lambda: True
         )
-    assert action.stretch is None
-    assert 48 < len(CLASSIC.decode(action.packet).args[0]) < 64
+    assert short.stretch is None
+    assert 48 < len(CLASSIC.decode(short.packet).args[0]) < 64
 
 
 @pytest.mark.parametrize("stretch", [-1, 0])

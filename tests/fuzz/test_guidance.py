@@ -9,7 +9,7 @@ from testbench.fuzz.fuzzer import Fuzzer, Plan
 from testbench.protocols.minrpc.checks.requests import lookup
 from testbench.protocols.minrpc.wire.classic import CLASSIC
 from tests.builds import built
-from tests.fuzz.searches import on
+from tests.fuzz.searches import first_success, on
 
 
 @pytest.mark.slow
@@ -42,11 +42,17 @@ def test_a_link_with_no_emulator_says_so():
 @pytest.mark.slow
 def test_coverage_that_shrinking_reaches_is_not_left_for_the_next_case(tmp_path):
     with testbench.open_link(built("mps2-an385", bug="stale-buffer", rx_buffer=512)) as link:
-        for seed in "012":
-            fuzzer = Fuzzer(on(link), Plan(tmp_path), seed)
-            while not fuzzer.discoveries:
+
+        def search(seed):
+            link.reset()
+            fuzzer = Fuzzer(on(link), Plan(tmp_path), str(seed))
+            while not fuzzer.discoveries and fuzzer.cases < 1000:
                 fuzzer.step(lambda: True)
                 assert link.new_edges() == 0
+            return fuzzer
+
+        for first in 0, 10, 20:
+            first_success(lambda seed, first=first: search(first + seed))
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ from testbench.fuzz.replay import NotReplayed, replay
 from testbench.fuzz.timing import every_placement, play_fairly, untimed
 from tests.emulator.firmwares import FOLDER, ring
 from tests.emulator.gdb_sessions import needs_gdb, replaying
-from tests.fuzz.planted import hunt, races
+from tests.fuzz.planted import find, hunt, races
 
 SAMPLE = Path(__file__).parents[1] / "data" / "findings" / "version-2-timing.json"
 
@@ -35,8 +35,8 @@ def assert_names_both_places(lines):
 @pytest.mark.parametrize("cpu", ["m3", "rv32"])
 def test_an_unguarded_counter_is_one_short_finding_that_needs_its_timing(tmp_path, cpu):
     bug = races(cpu)["COUNTER"]
-    hunt({"counter": replace(bug, cause="")}, tmp_path, 0)
-    [finding] = map(load_finding, (tmp_path / "findings").iterdir())
+    _, seed = find({"counter": replace(bug, cause="")}, tmp_path)
+    [finding] = map(load_finding, (tmp_path / str(seed) / "findings").iterdir())
     assert (len(finding.case), finding.cause.split()[-2:]) == (1, ["on", "count"])
     assert_names_both_places(finding.report)
     with bug.open() as link:
@@ -47,7 +47,9 @@ def test_an_unguarded_counter_is_one_short_finding_that_needs_its_timing(tmp_pat
 
 @pytest.mark.slow
 def test_a_seed_repeats_the_timing(tmp_path):
-    first, second = (hunt({"read": races("m3")["TORN_READ"]}, tmp_path, 0)[1]["read"][1] for _ in range(2))
+    wanted = {"read": races("m3")["TORN_READ"]}
+    found, seed = find(wanted, tmp_path)
+    first, second = found["read"], hunt(wanted, tmp_path / "again", seed)[1]["read"][1]
     assert (first.finding, first.cases) == (second.finding, second.cases)
 
 

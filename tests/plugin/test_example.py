@@ -20,18 +20,11 @@ def _example(tmp_path):
     shutil.copytree(EXAMPLE, tmp_path, dirs_exist_ok=True)
 
 
-def assert_passes(run, checks=CHECKS):
+def assert_passes(run):
     assert run.status == 0, run.output
-    assert len(run.outcomes) == FIRMWARE_TESTS + len(checks)
+    assert len(run.outcomes) == FIRMWARE_TESTS + len(CHECKS)
     assert all(name.startswith("test_contract") for name in run.having("skipped"))
-    assert len(run.having("skipped")) < len(checks) / 4
-
-
-def assert_framing_passes(suite, target):
-    """On a slow link, the firmware's own tests and the checks that a link can affect."""
-    checks = [check for check in CHECKS if check.clause in (2, 3) and not check.generated]
-    chosen = " or ".join(["test_firmware.py", *(f"[{check.name}]" for check in checks)])
-    assert_passes(suite(f"--testbench-target={target}", "--testbench-timeout=60", "-k", chosen), checks)
+    assert len(run.having("skipped")) < len(CHECKS) / 4
 
 
 @pytest.mark.slow
@@ -60,7 +53,7 @@ def test_on_qemu_through_its_own_pty(suite):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as qemu:
         try:
             path = next(found[0] for line in qemu.stdout if (found := re.search(r"/dev/\S+", line)))
-            assert_framing_passes(suite, path)
+            assert_passes(suite(f"--testbench-target={path}", "--testbench-timeout=60"))
         finally:
             qemu.kill()
 
@@ -68,4 +61,4 @@ def test_on_qemu_through_its_own_pty(suite):
 @pytest.mark.slow
 def test_over_rfc2217(suite):
     with telnet(Board(simulated(rx_buffer=512))) as url:
-        assert_framing_passes(suite, f"{url}?timeout=60")
+        assert_passes(suite(f"--testbench-target={url}?timeout=60", "--testbench-timeout=60"))

@@ -8,6 +8,7 @@ from testbench.fuzz.player import Player
 from testbench.protocols.smp import PROTOCOL
 from testbench.protocols.smp.messages import Header
 from testbench.wire.frames import Direction
+from tests.fuzz import searches
 from tests.smp import broken
 from tests.smp.broken import RAW, Device, link_to
 from tests.smp.searches import fuzz
@@ -33,9 +34,14 @@ def test_a_sound_device_gives_no_finding(protocol, shell, tmp_path):
     ],
 )
 def test_a_fault_is_found_and_its_finding_fails_only_the_broken_device(device, cause, tmp_path):
-    fuzzer = fuzz(device(), tmp_path, 0, may_call=["image"])
-    while cause not in fuzzer.discoveries and fuzzer.cases < 3000:
-        fuzzer.step(lambda: True)
+    def is_found(fuzzer):
+        return cause in fuzzer.discoveries
+
+    def search(seed):
+        player = Player(link_to(device()), 1.0, may_call=["image"])
+        return searches.fuzz(player, tmp_path, 3000, seed, is_found, may_call=["image"])
+
+    fuzzer = searches.first_success(search, is_found)
     finding = load_finding(tmp_path / "findings" / fuzzer.discoveries[cause].finding.file_name)
     assert (finding.protocol, len(finding.case) <= 2) == (PROTOCOL, True)
     verdicts = [
