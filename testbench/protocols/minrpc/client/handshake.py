@@ -11,6 +11,7 @@ from testbench.protocols.minrpc.wire import session
 from testbench.protocols.minrpc.wire.frames import encode_frame
 
 _PLAIN_NONCE = b"\x55"  # no terminal treats it, or the CRC of its frame, specially
+_OTHER_PROTOCOL = "If the firmware does not speak minRPC, name its protocol with --protocol"
 
 
 @cache
@@ -60,18 +61,18 @@ class Attempts:
         text = evidence.noise.decode("ascii", "replace")
         garbage = sum(char == "\ufffd" or not (char.isprintable() or char.isspace()) for char in text)
         if 5 * garbage > len(text):
-            return ": only garbage came. Check the baud rate (--baud) against the firmware's"
+            advice = ": only garbage came. Check the baud rate (--baud) against the firmware's"
+            return f"{advice}. {_OTHER_PROTOCOL}"
         if text:
-            return ": text came, but no frame. Is this the RPC port, and is the RPC firmware running?"
+            advice = ": text came, but no frame. Is this the RPC port, and is the RPC firmware running?"
+            return f"{advice} {_OTHER_PROTOCOL}"
         if self.boots:
             return (
                 ": its greeting came, so it runs, but it may not hear the host."
                 " Check its receiver and the RX wire, and that the line carries all 8 bits to it"
             )
         if traits.disposable:  # there is no cable to check
-            return (
-                ". If the firmware does not speak minRPC, name its protocol with --protocol."
-                " For an ELF, check that the board has the UART that it uses"
-            )
+            return f". {_OTHER_PROTOCOL}. For an ELF, check that the board has the UART that it uses"
         advice = ". Check that the firmware is running, and the port, the wiring and the baud rate (--baud)"
+        advice += f". {_OTHER_PROTOCOL}"
         return f"{advice}. {traits.if_silent}" if traits.if_silent and not received else advice
