@@ -37,15 +37,16 @@ def site(failure: Failure) -> str:
     stop, evidence = failure.evidence.stop, failure.evidence
     if failure.culprit:
         return failure.culprit
-    if stop is None or not stop.halted:
+    if stop is None or not (stop.halted or stop.restarted):
         return "damaged reply" if evidence.dropped or evidence.partial else failure.symptom
     if stop.kind == "exit":
         return stop.summary
     names = [place.function for place in stop.chain if place.function]
+    # A smashed stack crashes in many ways, so a crash's kind is left out.
+    what = stop.kind if stop.restarted else "crash" if stop.crashed else "spin"
     if failure.clause != SERVED and names and not stop.crashed and _THROW.fullmatch(_words(names[0])):
-        return f"spin in {names[0]}"
+        return f"{what} in {names[0]}"
     telling = next((name for name in names if not _COMMON_END.fullmatch(_words(name))), None)
-    what = "crash" if stop.crashed else "spin"  # a smashed stack crashes in many ways
     return f"{what} in {telling}" if telling else f"{what} with no known caller"
 
 

@@ -21,6 +21,8 @@ def cause_of(kind, functions, topic):
         ("spin", "Server::ThrowError", "valid", {"spin in get", "spin in set"}),
         ("spin", "__assert_func", "malformed", {"spin in get", "spin in set"}),
         ("bus fault", "memcpy", "malformed", {"crash in get", "crash in set"}),
+        ("restart", "__NVIC_SystemReset", "valid", {"restart in get", "restart in set"}),
+        ("restart", "sys_arch_reboot", "malformed", {"restart in get", "restart in set"}),
         ("bus fault", "parse", "malformed", {"crash in parse"}),
     ],
 )
