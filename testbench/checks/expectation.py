@@ -13,6 +13,10 @@ class Unsafe(Forbidden):
     """A request that goes only to a disposable device, or with `--unsafe`."""
 
 
+class Destructive(Forbidden):
+    """Bytes that could be read as a request which the protocol calls destructive. No flag sends them."""
+
+
 class Refusal(NamedTuple):
     """How a protocol's device declines a request."""
 

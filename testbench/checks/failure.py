@@ -1,8 +1,9 @@
 """A violation of the contract, as every report shows it."""
 
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
-from typing import Any
+from typing import Any, Self
 
 from testbench.errors import Evidence
 from testbench.text import short_hex
@@ -44,6 +45,11 @@ class Failure:
     @property
     def size(self) -> tuple[int, int]:
         return len(self.steps), sum(len(step.sent) for step in self.steps)
+
+    def without_assumptions(self, told: Collection[str]) -> Self:
+        """For a report that tells those of the emulator's assumptions once, such as the boot's."""
+        assumed = tuple(each for each in self.evidence.assumed if each not in told)
+        return replace(self, evidence=replace(self.evidence, assumed=assumed))
 
     def lines(self, registers: bool = True) -> list[str]:
         lines = []

@@ -15,6 +15,7 @@ from testbench.checks.expectation import Expectation, Refusal, Unsafe, refusal_o
 from testbench.checks.failure import ContractViolation, Failure, Step, Symptom
 from testbench.checks.limits import Capacity
 from testbench.checks.matching import Matcher
+from testbench.checks.observed import Observed
 from testbench.checks.transcript import Exchange, Transcript
 from testbench.errors import DeviceError, Stop
 from testbench.links.base import Link
@@ -37,6 +38,7 @@ class Rig(ABC):
 
     Attributes:
         unsafe: Whether requests that could harm real hardware may be sent.
+        observed: What the device has shown that is no fault, such as the requests that it refuses.
         in_sync: Whether the device is in a session, and in the state that the rig believes.
         refusal: How the device declines a request.
         opening: What is expected as a session starts.
@@ -57,8 +59,13 @@ class Rig(ABC):
         self.capacity = Capacity()
         self.transcript = Transcript()
         self.in_sync = False
-        self.channel = self.open_channel()
+        self.observed = Observed()
+        self._renew_channel()
         self._expected = self.opening  # of the latest probe
+
+    def _renew_channel(self) -> None:
+        self.channel = self.open_channel()
+        self.channel.unsafe = self.unsafe
 
     # What each protocol says.
 
@@ -101,6 +108,10 @@ class Rig(ABC):
     def verify(self) -> None:  # noqa: B027
         """After a check or a case: look for harm that no reply has shown."""
 
+    def never_accepted(self) -> dict[str, str]:
+        """After a check: the requests that were refused in it, and with all other values too."""
+        return {}
+
     def release(self) -> None:  # noqa: B027
         """Give back whatever a check or a case holds on the device."""
 
@@ -111,7 +122,7 @@ class Rig(ABC):
     def rewind(self, bookmark: Any) -> None:
         """For a device that has been taken back to the moment of a bookmark."""
         if not self.in_sync:
-            self.channel = self.open_channel()  # the old one may hold a part of a reply
+            self._renew_channel()  # the old one may hold a part of a reply
         self.in_sync = True
 
     def _review(
@@ -345,9 +356,7 @@ class Rig(ABC):
         channel.forget()
         with self._blaming():
             channel.turn_around()
-            sending = channel.deadline(self.timeout, len(wire))
-            for start in range(0, len(wire), split or len(wire) or 1):
-                channel.send(wire[start : start + split] if split else wire, sending)
+            channel.send(wire, channel.deadline(self.timeout, len(wire)), split)
         return self._reply_deadline(exchange)
 
     def _send_more(self, exchange: Exchange, wire: bytes) -> None:

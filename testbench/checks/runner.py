@@ -1,14 +1,15 @@
 """Runs checks one after another, so that one failure does not spoil the rest."""
 
 import time
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from testbench.checks.check import Check, Effort
 from testbench.checks.expectation import Forbidden
 from testbench.checks.failure import ContractViolation, Failure, Skip
 from testbench.checks.limits import Capacity
+from testbench.checks.observed import Observed, never_accepted_text
 from testbench.checks.rig import DEFAULT_TIMEOUT
 from testbench.links.base import Link, protocol_of
 
@@ -36,11 +37,18 @@ class Settings:
 
 @dataclass(frozen=True)
 class CheckResult:
+    """Attributes:
+    refused: The requests that the check sent and that were never accepted, each with the device's error.
+    withheld: Whether it was skipped since its probes could have done harm.
+    """
+
     check: Check
     outcome: Outcome
     remark: str = ""
     failure: Failure | None = None
     seconds: float = 0.0
+    refused: Mapping[str, str] = field(default_factory=dict)
+    withheld: bool = False
 
     def lines(self) -> list[str]:
         return [self.remark] * bool(self.remark) + (self.failure.lines() if self.failure else [])
@@ -62,6 +70,10 @@ class Runner:
     @property
     def capacity(self) -> Capacity:
         return self._rig.capacity
+
+    @property
+    def observed(self) -> Observed:
+        return self._rig.observed
 
     def connect(self) -> None:
         if not self._begun:
@@ -126,12 +138,12 @@ class Runner:
         rig.forget_history()
         try:
             try:
-                remark = check.run(rig, self._effort(check))
+                result = CheckResult(check, Outcome.PASSED, str(check.run(rig, self._effort(check)) or ""))
             except (Skip, Forbidden) as reason:
-                rig.verify()  # what did run may have done harm
-                rig.release()
-                return CheckResult(check, Outcome.SKIPPED, str(reason))
-            rig.verify()
+                withheld = isinstance(reason, Forbidden)
+                result = CheckResult(check, Outcome.SKIPPED, str(reason), withheld=withheld)
+            refused = rig.never_accepted()
+            rig.verify()  # even a check that was skipped may have done harm
             rig.release()
         except ContractViolation as violation:
             if violation.failure.evidence.line and not expected:  # later checks would fail of the same cause
@@ -139,8 +151,18 @@ class Runner:
             lenient = self._protocol.is_advisory(check.clause) and not self.settings.strict
             outcome = Outcome.EXPECTED_FAILURE if expected else Outcome.WARNING if lenient else Outcome.FAILED
             return CheckResult(check, outcome, failure=replace(violation.failure, clause=check.clause))
+        if refused:
+            remark = "; ".join(filter(None, [never_accepted_text(refused), result.remark]))
+            outcome = Outcome.FAILED if self.settings.strict else Outcome.WARNING
+            if result.outcome is Outcome.SKIPPED:
+                outcome = Outcome.SKIPPED
+            elif expected:
+                outcome = Outcome.EXPECTED_FAILURE
+            return replace(result, outcome=outcome, remark=remark, refused=refused)
+        if result.outcome is Outcome.SKIPPED:
+            return result
         if expected and check.generated:  # another seed may well meet the fault again
             return CheckResult(check, Outcome.PASSED, "these examples did not meet its expected failure")
         if expected:
             return CheckResult(check, Outcome.FAILED, "it passes now: take it out of --expect-failure")
-        return CheckResult(check, Outcome.PASSED, remark or "")
+        return result

@@ -1,5 +1,6 @@
 import argparse
 import random
+import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
@@ -61,7 +62,11 @@ def _repeat_command(args: argparse.Namespace, seed: int, result: CheckResult) ->
 def _show(console: Console, report: CheckReport, result: CheckResult) -> None:
     outcome = console.paint(f"{result.outcome:8}", _COLOURS.get(result.outcome, DIM))
     if not result.failure:
-        console.line(f"{outcome} {result.check.name}" + (f": {result.remark}" if result.remark else ""))
+        console.line(
+            f"{outcome} {result.check.name}" + (f": {printable(result.remark)}" if result.remark else "")
+        )
+        if result.remark:
+            console.block([f"tests     {result.check.summary}"])
         return
     console.line(f"{outcome} {result.check.name} (clause {result.check.clause}): {result.check.summary}")
     if result.outcome is not Outcome.EXPECTED_FAILURE:
@@ -141,26 +146,30 @@ def run(args: argparse.Namespace) -> int:
     ):
         set_hypothesis_home_dir(scratch)  # or it leaves a cache in the user's folder
         runner = Runner(link, Settings(args.strict, args.unsafe, seed, args.timeout, expected))
-        report = replace(report, capacity=runner.capacity)
+        at_boot = link.emulator.assumptions() if link.emulator else ()
+        report = replace(report, capacity=runner.capacity, observed=runner.observed, assumptions=at_boot)
         seconds = runner.expected_seconds(wanted)
         plan = f"; expect about {seconds:.0f} s at this line's speed" if seconds >= 1 else ""
         console.line(f"{printable(args.target)}: {count(len(wanted), 'check')}{plan}")
         for index, check in enumerate(checks):
             console.status(f"[{index + 1}/{len(checks)}] {check.name}")
             if check.name not in skipped:
-                report.results[index] = runner.run(check)
+                result = runner.run(check)
+                failure = result.failure and result.failure.without_assumptions(at_boot)
+                report.results[index] = replace(result, failure=failure)
+                if link.emulator:
+                    report = replace(report, assumptions=link.emulator.assumptions(ever=True))
                 args.reports.checkpoint()
             if report.results[index].outcome is not Outcome.NOT_RUN:
                 _show(console, report, report.results[index])
         _show_not_run(console, report)
-        assumptions = link.emulator.assumptions(ever=True) if link.emulator else ()
 
     console.line()
-    for assumption in assumptions:
-        console.line(f"assumed: {printable(assumption)}")
+    for note in report.notes():
+        console.line(printable(note))
     if report.capacity.advertised:
         console.line(f"receive buffer: {report.capacity}")
     console.line(console.paint(report.tally(), GREEN if report.passed else RED))
-    if report.all_skipped:
-        raise UsageError("every check was skipped, so nothing is known of the device; each line says why")
-    return 0 if report.passed else 1
+    if report.exit_status == 2:
+        print(f"testbench: {printable(report.doubt)}", file=sys.stderr)
+    return report.exit_status

@@ -113,6 +113,13 @@ class Link(ABC):
         """Return how many written bytes the device has yet to take, or 0 if the link cannot tell."""
         return 0
 
+    def foresee(self, data: bytes) -> bytes:
+        """Return what would reach the port if `data` were written next. Only injected faults change it."""
+        return data
+
+    def spare(self, size: int) -> None:  # noqa: B027
+        """Let the next `size` bytes that are written reach the port unchanged."""
+
     def reset(self) -> None:
         """Restart the device, and forget bytes in flight. Raises `LinkError` if the link cannot."""
         raise LinkError(f"{self.traits.name} cannot reset its device")
@@ -166,7 +173,8 @@ def protocol_of(link: Link) -> WireProtocol:
 class LinkWrapper(Link):
     """Passes everything on to another link. Logging, recording, pacing and faults each override a part.
 
-    A wrapper whose state decides what arrives must add that state to `snapshot` and `restore`.
+    A wrapper whose state decides what arrives must add that state to `snapshot` and `restore`. One that
+    changes the bytes that are written must say so in `foresee`, and obey `spare`.
     """
 
     def __init__(self, inner: Link) -> None:
@@ -190,6 +198,12 @@ class LinkWrapper(Link):
 
     def backlog(self) -> int:
         return self.inner.backlog()
+
+    def foresee(self, data: bytes) -> bytes:
+        return self.inner.foresee(data)
+
+    def spare(self, size: int) -> None:
+        self.inner.spare(size)
 
     def reset(self) -> None:
         self.inner.reset()

@@ -9,6 +9,7 @@ from dataclasses import replace
 from testbench.errors import DeviceError, DeviceTimeout, Evidence, LinkClosed
 from testbench.links.base import Link
 from testbench.links.deadline import SLOWEST_BYTE, Deadline
+from testbench.links.fault_filter import FaultFilter
 from testbench.links.line import LineTester
 from testbench.text import printable
 from testbench.wire.console_lines import LineKeeper
@@ -41,6 +42,7 @@ class Channel(ABC):
         received: The first bytes that came since the last `forget`, unread.
         quiet: Seconds without a reply after which the device is taken to be listening again. It is 0 for a
             device that must always listen, whatever it is doing.
+        unsafe: Whether an injected fault may make a request that could harm real hardware.
     """
 
     has_sessions = True
@@ -50,6 +52,9 @@ class Channel(ABC):
         self.link = link
         self.session = 0
         self.received = b""
+        self.unsafe = link.traits.disposable
+        self._framing = protocol.framing
+        self._faults = FaultFilter(link, protocol.framing, self._is_harmless, self._end_open_frame)
         self._guard, self._idle_gap = protocol.framing.guard, protocol.framing.idle_gap
         self.decoder = host_decoder(protocol)
         self._inbox: deque[bytes] = deque()
@@ -85,7 +90,35 @@ class Channel(ABC):
         slowest = byte_time if byte_time > SLOWEST_BYTE else SLOWEST_BYTE
         return Deadline(timeout, sending * slowest + receiving * byte_time)
 
-    def send(self, data: bytes, deadline: Deadline) -> None:
+    def send(self, data: bytes, deadline: Deadline, split: int = 0) -> None:
+        """In writes of `split` bytes, if given. Every byte to the device passes here."""
+        self._faults.prepare(data)
+        if not split:
+            self._write(data, deadline)
+            return
+        for start in range(0, len(data), split):
+            self._write(data[start : start + split], deadline)
+
+    def _is_harmless(self, arriving: bytes, meant: bytes) -> bool:
+        """Whether an injected fault may turn `meant` into `arriving`: not if it makes another sound frame."""
+        if self.unsafe:
+            return True
+        found, sent = (
+            {event.payload for event in self._read_as_device(wire) if isinstance(event, Frame)}
+            for wire in (arriving, meant)
+        )
+        return found <= sent
+
+    def _read_as_device(self, wire: bytes) -> list[FrameEvent]:
+        """What a sound receiver with room for it all finds, once the last frame has been ended."""
+        receiver = self._framing.decoder(len(wire))
+        return receiver.feed(wire) + receiver.feed(receiver.resync) + receiver.flush()
+
+    def _end_open_frame(self, closing: bytes) -> None:
+        self._write(closing, self.deadline(DEFAULT_TIMEOUT, len(closing)))
+        self.end_frame()
+
+    def _write(self, data: bytes, deadline: Deadline) -> None:
         try:
             deadline.send(self.link, data)
         except (DeviceTimeout, LinkClosed) as error:

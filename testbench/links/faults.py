@@ -1,20 +1,25 @@
 """A bad line, on demand. Where the faults strike depends on the seed alone, not on how bytes are chunked."""
 
 import copy
+import logging
 import math
 import random
 import re
 import time
-from collections import deque
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from testbench.errors import LinkClosed, UsageError
 from testbench.links.base import Link, LinkWrapper, sleep_until
+from testbench.text import count, printable
 
-KINDS = ("flip", "drop", "repeat", "insert", "cut", "split", "stall", "disconnect")
+_CHANGES = ("flip", "drop", "repeat", "insert", "cut")
+KINDS = (*_CHANGES, "split", "stall", "disconnect")
 DIRECTIONS = ("h2d", "d2h")
+
+_log = logging.getLogger(__name__)
 
 _DEFAULT_STALL = 0.1
 _STRIKES_KEPT = 10_000
@@ -78,16 +83,26 @@ class _Schedule:
         self.due = self._after(self.due)
 
 
+@dataclass
+class _Tally:
+    """What the faults have done since the link opened. No snapshot takes it back."""
+
+    struck: deque[Fault] = field(default_factory=lambda: deque(maxlen=_STRIKES_KEPT))
+    used: set[Fault] = field(default_factory=set)  # as they were given
+    held_back: Counter[Fault] = field(default_factory=Counter)
+
+
 class _Lane:
     """One direction. `offset` counts the bytes that its sender sent, not those that arrive."""
 
-    def __init__(self, direction: str, faults: Iterable[Fault], seed: int, struck: deque[Fault]) -> None:
+    def __init__(self, direction: str, faults: Iterable[Fault], seed: int, tally: _Tally) -> None:
         self.offset = 0
+        self.spared_until = 0  # the offset before which no byte is changed
         self.stalled_until = 0.0
         self.cut = False
         self.disconnected = False
         self._direction = direction
-        self._struck = struck
+        self._tally = tally
         self._schedules = [
             _Schedule(fault, f"{seed} {direction} {index}")
             for index, fault in enumerate(faults)
@@ -108,11 +123,17 @@ class _Lane:
 
     def _strike(self, *kinds: str) -> list[_Schedule]:
         due = [each for each in self._schedules if each.due == self.offset and each.fault.kind in kinds]
+        striking = []
         for schedule in due:
             schedule.advance()
             fault = schedule.fault
-            self._struck.append(Fault(fault.kind, self._direction, self.offset, seconds=fault.seconds))
-        return due
+            if fault.kind in _CHANGES and self.offset < self.spared_until:
+                self._tally.held_back[fault] += 1
+                continue
+            self._tally.used.add(fault)
+            self._tally.struck.append(Fault(fault.kind, self._direction, self.offset, seconds=fault.seconds))
+            striking.append(schedule)
+        return striking
 
     def interrupt(self) -> bool:
         """Strike with the faults that come before the next byte, and say whether there were any."""
@@ -125,7 +146,7 @@ class _Lane:
 
     def damage(self, byte: bytes) -> bytes:
         """What arrives in place of the next byte."""
-        for schedule in self._strike("flip", "drop", "repeat", "insert", "cut"):
+        for schedule in self._strike(*_CHANGES):
             match schedule.fault.kind:
                 case "flip":
                     bit = 1 << schedule.random.randrange(8)
@@ -141,6 +162,31 @@ class _Lane:
         self.offset += 1
         return b"" if self.cut else byte
 
+    def foresee(self, data: bytes) -> bytes:
+        """What would arrive of `data`. This lane stays as it is."""
+        if not self.cut and self.clear_run(len(data)) == len(data):
+            return data
+        twin = self.copy()
+        twin._tally = _Tally()
+        pieces, at = [], 0
+        while at < len(data) and not twin.disconnected:
+            arriving, taken = twin.carry(data, at)
+            pieces.append(arriving)
+            at += taken
+        return b"".join(pieces)
+
+    def carry(self, data: bytes, at: int = 0) -> tuple[bytes, int]:
+        """What arrives of the bytes from `at` up to the next interruption, and how many those are."""
+        start, pieces = at, []
+        while at < len(data) and not self.interrupt():
+            if run := self.clear_run(len(data) - at):
+                pieces.append(b"" if self.cut else data[at : at + run])
+                self.offset += run
+            else:
+                pieces.append(self.damage(data[at : at + 1]))
+            at += run or 1
+        return b"".join(pieces), at - start
+
     def wait(self, deadline: float) -> bool:
         """Sit out a stall, and say whether it ended in time."""
         sleep_until(min(self.stalled_until, deadline))
@@ -149,6 +195,8 @@ class _Lane:
 
 class FaultyLink(LinkWrapper):
     """Damages the bytes that pass. `struck` lists the latest faults, each at its exact offset.
+
+    As it closes, it logs a warning for each fault that never struck, or that was held back for safety.
 
     Args:
         inner: The link to wrap. Closing this one closes it.
@@ -161,14 +209,25 @@ class FaultyLink(LinkWrapper):
 
     def __init__(self, inner: Link, faults: str | Iterable[Fault], seed: int = 0) -> None:
         super().__init__(inner)
-        faults = parse_faults(faults) if isinstance(faults, str) else tuple(faults)
-        self.struck: deque[Fault] = deque(maxlen=_STRIKES_KEPT)
-        self._out, self._in = (_Lane(direction, faults, seed, self.struck) for direction in DIRECTIONS)
+        self._faults = parse_faults(faults) if isinstance(faults, str) else tuple(faults)
+        self._tally = _Tally()
+        self.struck = self._tally.struck
+        self._out, self._in = (_Lane(direction, self._faults, seed, self._tally) for direction in DIRECTIONS)
+        self._furthest = 0, 0  # the offsets that were reached before a snapshot was restored
         self._held = b""  # from the device, and not passed on yet
 
     def _require_connected(self) -> None:
         if self._out.disconnected or self._in.disconnected:
             raise LinkClosed(f"the link to {self.traits.name} is down: an injected fault disconnected it")
+
+    def foresee(self, data: bytes) -> bytes:
+        """Return what would reach the port if `data` were written next."""
+        return self.inner.foresee(self._out.foresee(data))
+
+    def spare(self, size: int) -> None:
+        """Hold back the faults that would change the next `size` bytes that are written."""
+        self._out.spared_until, self._out.cut = self._out.offset + size, False
+        self.inner.spare(size)
 
     def write(self, data: bytes, timeout: float) -> int:
         lane, deadline = self._out, time.monotonic() + timeout
@@ -199,23 +258,12 @@ class FaultyLink(LinkWrapper):
             self._held = self._held or self.inner.read(max(0.0, deadline - time.monotonic()))
             if not self._held:
                 return b""
-            if arriving := self._pass_on():
+            arriving, taken = lane.carry(self._held)
+            self._held = self._held[taken:]
+            if arriving:
                 return arriving
             if not self._held and time.monotonic() > deadline:
                 return b""
-
-    def _pass_on(self) -> bytes:
-        """What arrives of the held bytes, up to the next interruption."""
-        lane, held, at, pieces = self._in, self._held, 0, []
-        while at < len(held) and not lane.interrupt():
-            if run := lane.clear_run(len(held) - at):
-                pieces.append(b"" if lane.cut else held[at : at + run])
-                lane.offset += run
-            else:
-                pieces.append(lane.damage(held[at : at + 1]))
-            at += run or 1
-        self._held = held[at:]
-        return b"".join(pieces)
 
     def snapshot(self) -> Any:
         return self.inner.snapshot(), self._out.copy(), self._in.copy(), self._held
@@ -224,6 +272,7 @@ class FaultyLink(LinkWrapper):
         """Go back to `snapshot`. The same faults then strike the same bytes again."""
         device, outgoing, incoming, held = snapshot
         self.inner.restore(device)
+        self._furthest = self._reached()
         self._out, self._in, self._held = outgoing.copy(), incoming.copy(), held
 
     def reset(self) -> None:
@@ -233,3 +282,23 @@ class FaultyLink(LinkWrapper):
         for lane in self._out, self._in:
             lane.disconnected = lane.cut = False
             lane.stalled_until = 0.0
+
+    def _reached(self) -> tuple[int, int]:
+        return max(self._furthest[0], self._out.offset), max(self._furthest[1], self._in.offset)
+
+    def _warnings(self) -> Iterator[str]:
+        sent, received = self._reached()
+        for fault in self._faults:
+            if times := self._tally.held_back[fault]:
+                yield f"the fault {fault} was held back {count(times, 'time')}, where it could have done harm"
+            elif fault not in self._tally.used:
+                traffic = f"the host sent {count(sent, 'byte')}, and the device {received:,}"
+                yield f"the fault {fault} never struck: {traffic}"
+
+    def close(self) -> None:
+        """Close the inner link, and warn of the faults that never struck or were held back."""
+        if not self._closed:
+            self._closed = True
+            for warning in self._warnings():
+                _log.warning("%s: %s", printable(self.traits.name), warning)
+        self.inner.close()

@@ -8,6 +8,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from testbench.checks.limits import Capacity
+from testbench.checks.observed import Observed
 from testbench.checks.runner import CheckResult, Outcome
 from testbench.report.run import Run
 from testbench.text import printable
@@ -25,11 +26,42 @@ class CheckReport:
     results: list[CheckResult]
     repeat_command: Callable[[CheckResult], str]
     protocol: WireProtocol = field(default_factory=load_protocol)
+    observed: Observed = field(default_factory=Observed)
+    assumptions: tuple[str, ...] = ()  # an emulator's
+
+    @property
+    def exit_status(self) -> int:
+        bad = [result for result in self.results if result.outcome in (Outcome.FAILED, Outcome.NOT_RUN)]
+        # A refusal fails a strict run, but it is no evidence against the device.
+        if self.doubt and all(result.refused for result in bad):
+            return 2
+        return 1 if bad else 0
 
     @property
     def passed(self) -> bool:
-        outcomes = {result.outcome for result in self.results} - {Outcome.SKIPPED}
-        return bool(outcomes) and outcomes.isdisjoint({Outcome.FAILED, Outcome.NOT_RUN})
+        return self.exit_status == 0
+
+    @property
+    def never_accepted(self) -> dict[str, str]:
+        return self.observed.never_accepted
+
+    @property
+    def doubt(self) -> str:
+        """Why a run with no failure would be no pass. Empty if it would be one."""
+        if refusal := self.observed.doubt():
+            return refusal
+        if self.all_skipped:
+            return "every check was skipped, so nothing is known of the device; each line says why"
+        for number, clause in self.protocol.clauses.items():
+            results = [result for result in self.results if result.check.clause == number]
+            withheld = [result for result in results if result.withheld]
+            if withheld and all(result.outcome is Outcome.SKIPPED for result in results):
+                names = ",".join(result.check.name for result in withheld)
+                return (
+                    f"clause {number} ({clause.title}) was not tested, since {withheld[0].remark}."
+                    f" To go without it, give --skip {names}"
+                )
+        return ""
 
     @property
     def all_skipped(self) -> bool:
@@ -40,6 +72,11 @@ class CheckReport:
         parts = [f"{counts[outcome]} {outcome}" for outcome in Outcome if counts[outcome]]
         seconds = sum(result.seconds for result in self.results)
         return f"{', '.join(parts) or 'no checks'} in {seconds:.1f} s (seed {self.seed})"
+
+    def notes(self) -> list[str]:
+        """What holds for the whole run, and is told once."""
+        assumed = [f"assumed: {assumption}" for assumption in self.assumptions]
+        return assumed + [f"warning: {warning}" for warning in self.observed.warnings()]
 
     def details(self, result: CheckResult) -> list[str]:
         repeat = [f"repeat    {printable(self.repeat_command(result))}"] if result.failure else []
@@ -53,6 +90,10 @@ class CheckReport:
             **run.to_json(),
             "seed": self.seed,
             "passed": self.passed,
+            "doubt": self.doubt or None,
+            "never_accepted": self.never_accepted,
+            "resync": self.observed.resync and self.observed.resync.name.lower(),
+            "assumptions": self.assumptions,
             "buffer": {
                 "advertised": capacity.advertised,
                 "real": capacity.exact,
@@ -70,6 +111,7 @@ class CheckReport:
             "clause": check.clause,
             "summary": check.summary,
             "remark": result.remark,
+            "never_accepted": result.refused,
             "seconds": round(result.seconds, 3),
         }
         if result.failure:
@@ -85,7 +127,6 @@ class CheckReport:
             Outcome.NOT_RUN: "error",
             Outcome.SKIPPED: "skipped",
             Outcome.EXPECTED_FAILURE: "skipped",
-            Outcome.WARNING: "system-out",
         }
         for result in self.results:
             check, failure = result.check, result.failure
@@ -96,17 +137,22 @@ class CheckReport:
                 name=check.name,
                 time=f"{result.seconds:.3f}",
             )
-            if tag := tags.get(result.outcome):
+            if result.outcome is not Outcome.PASSED or result.remark:
+                tag = tags.get(result.outcome, "system-out")
                 reason = f"{failure.symptom}: {failure.happened}" if failure else result.remark
                 child = ElementTree.SubElement(case, tag)
-                child.text = "\n".join(map(printable, self.details(result)))
+                child.text = "\n".join(
+                    map(printable, [f"{result.outcome}: {check.summary}", *self.details(result)])
+                )
                 if tag != "system-out":
                     child.set("message", printable(f"{result.outcome}: {reason}"))
-        if self.all_skipped:  # a CI system would show that as green
-            why = run.stopped or "every check was skipped"
+        if self.exit_status == 2:  # a CI system would show that as green
+            why = run.stopped or self.doubt
             case = ElementTree.SubElement(suite, "testcase", classname="testbench", name="check")
             ElementTree.SubElement(case, "error", message=printable(f"{Outcome.NOT_RUN}: {why}"))
         suite.set("tests", str(len(suite)))
+        if notes := self.notes():
+            ElementTree.SubElement(suite, "system-out").text = "\n".join(map(printable, notes))
         if run.stopped:
             ElementTree.SubElement(suite, "system-err").text = printable(f"stopped early: {run.stopped}")
         for attribute, tag in ("failures", "failure"), ("errors", "error"), ("skipped", "skipped"):

@@ -21,6 +21,7 @@ _SHORT = 16
 _SHORT_BLOCK = re.compile(b"|".join(rb"\x%02x" % n + b"." * (n - 1) for n in range(1, _SHORT)), re.DOTALL)
 _SHORT_BLOCKS = re.compile(rb"(?:%b){0,1024}" % _SHORT_BLOCK.pattern, re.DOTALL)
 _ZEROS = re.compile(rb"\x01{16,}")
+_EMPTY_BLOCK = re.compile(rb"\x01(?=.)[^\x01]?", re.DOTALL)  # with the next code, unless that is one too
 _without_code = itemgetter(slice(1, None))
 
 
@@ -52,6 +53,9 @@ class Cobs(DelimitedFraming):
             if size > run + 1:  # the first zero starts the run, whatever comes before the fill
                 patterns[f"runs of {run} bytes between zeros"] = b"\0" + b"\x11" * run
         return super().fills(size) | {name: (unit * size)[:size] for name, unit in patterns.items()}
+
+    def implied(self, data: bytes) -> bytes:
+        return _EMPTY_BLOCK.sub(b"\0", data)
 
     def longest(self, size: int) -> int:
         return size + size // _RUN + 1

@@ -76,6 +76,9 @@ class DelimitedFraming(ChecksummedFraming):
         anywhere = range(max(1, end - _BYTES_TRIED), end + 1) if self.checksum_size else ()
         return dict.fromkeys([*breaks, *anywhere])
 
+    def contents(self, wire: bytes, start: int) -> list[bytes]:
+        return wire[start:].split(self.delimiter)
+
     def encode(self, payload: bytes, damages: Sequence[Damage] = ()) -> bytes:
         segment = self.pack(payload + self._damaged_checksum(payload, damages), damages)
         return self.delimiter * self.leading + segment + self.delimiter

@@ -1,7 +1,7 @@
 """A framing: how payloads are told apart in a stream of bytes. It knows nothing of what they mean."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -79,6 +79,9 @@ class Framing(ABC):
     empty_frame: Bytes that a receiver skips between frames, if there are any.
     edge_sizes: Sizes of a payload at which its encoding changes.
     resynchronizes: Whether anything makes a receiver find the next frame after damage.
+    may_hunt: Whether a sound receiver may look for the next frame inside one that it has given up. It may
+        where no delimiter is kept out of the data.
+    address_size: Bytes at the start of a payload that choose a station on a bus.
     """
 
     guard: bytes = b""
@@ -91,6 +94,8 @@ class Framing(ABC):
     empty_frame: bytes = b""
     edge_sizes: Sequence[int] = ()
     resynchronizes: bool = True
+    may_hunt: bool = False
+    address_size: int = 0
 
     def checksum_of(self, payload: bytes) -> bytes:
         """Return the checksum that the frame of `payload` carries, before any escaping."""
@@ -102,6 +107,21 @@ class Framing(ABC):
         return {
             f"all {byte:02x}": bytes([byte]) * size for byte in values if byte not in self.forbidden_bytes
         }
+
+    def contents(self, wire: bytes, start: int) -> list[bytes]:
+        """Return the runs of `wire`, from `start`, that a receiver which is lost could take for a payload.
+
+        They leave out what no receiver would, such as a delimiter.
+        """
+        return [wire[start:]]
+
+    def implied(self, data: bytes) -> bytes:
+        """Return `data`, a run of `contents`, with any bytes that a receiver which starts in it would add."""
+        return data
+
+    def frames_within(self, wire: bytes) -> Iterator[Frame]:
+        """Yield the sound frames at any place in `wire`, if a receiver `may_hunt`. They can overlap."""
+        return iter(())
 
     @abstractmethod
     def encode(self, payload: bytes, damages: Sequence[Damage] = ()) -> bytes:

@@ -1,6 +1,6 @@
 """Frames that say their length: start bytes, the length, the payload, a checksum, end bytes. No escapes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from testbench.errors import UsageError
 from testbench.text import count
@@ -31,6 +31,7 @@ class LengthPrefix(ChecksummedFraming):
     """
 
     max_payload: int
+    may_hunt = True
 
     def __init__(
         self,
@@ -103,6 +104,19 @@ class LengthPrefix(ChecksummedFraming):
             detail = f"does not end with {self.end.hex(' ')}"
             return Dropped(offset, len(frame), Drop.MALFORMED, length, length, payload, detail)
         return Frame(offset, len(frame), payload)
+
+    def contents(self, wire: bytes, start: int) -> list[bytes]:
+        first = self.header_size if wire.startswith(self.start) else 0
+        return [wire[max(start, first) :].removesuffix(self.end)]
+
+    def frames_within(self, wire: bytes) -> Iterator[Frame]:
+        at = -1
+        while 0 <= (at := wire.find(self.start, at + 1)) <= len(wire) - self.overhead:
+            end = at + self.overhead + self.declared(wire[at : at + self.header_size])
+            if at + self.overhead <= end <= len(wire) and isinstance(
+                event := self.read(at, wire[at:end]), Frame
+            ):
+                yield event
 
     def decoder(self, capacity: int, is_message: Callable[[bytes], bool] | None = None) -> Decoder:
         capacity = min(capacity, self.max_payload)

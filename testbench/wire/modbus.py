@@ -31,6 +31,9 @@ class ModbusRtu(ChecksummedFraming):
         UsageError: It names the option that is wrong.
     """
 
+    may_hunt = True
+    address_size = 1
+
     def __init__(
         self, *, checksum: ChecksumOption = None, byte_order: str = "big", idle_gap: float = 0.02
     ) -> None:
@@ -44,6 +47,13 @@ class ModbusRtu(ChecksummedFraming):
 
     def encode(self, payload: bytes, damages: Sequence[Damage] = ()) -> bytes:
         return payload + self._damaged_checksum(payload, damages)
+
+    def frames_within(self, wire: bytes) -> Iterator[Frame]:
+        crcs = _TailCrcs(_LONGEST_SOUGHT - 2)
+        for end in range(1, len(wire) - 1):
+            crcs.add(wire[end - 1])
+            for size in crcs.sizes_with(int.from_bytes(wire[end : end + 2], self.checksum.byte_order)):
+                yield Frame(end - size, size + 2, wire[end - size : end])
 
     def decoder(self, capacity: int, is_message: Callable[[bytes], bool] | None = None) -> Decoder:
         return _HostDecoder(self, capacity, is_message) if is_message else _DeviceDecoder(self, capacity)

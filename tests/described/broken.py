@@ -264,6 +264,19 @@ class AddsAZeroAfterAFullBlock(Slip):
         self.end()
 
 
+class ServesACutBlock(AddsAZeroAfterAFullBlock):
+    """It takes a COBS code that points past the frame's end for one that points at it."""
+
+    keys, room = {"checksum": None}, 400
+
+    def end(self):
+        self.frame += b"cs" if self.frame else b""
+        super().end()
+
+    def is_sound(self, frame):
+        return True
+
+
 class Prefixed(Slip):
     """A sound device for the length prefix."""
 
@@ -285,6 +298,35 @@ class Prefixed(Slip):
     def idle(self, seconds):
         if seconds >= self.protocol.framing.idle_gap:
             self.frame.clear()
+
+
+class Hunts(Prefixed):
+    """Sound: it refuses an impossible length at once, and looks for the next start."""
+
+    def take(self, byte):
+        super().take(byte)
+        if len(self.frame) == 4 and self.length() > SIZE:
+            self.frame.clear()
+
+
+class HuntsInModbus(MessageSimulator):
+    """Sound: it serves a ping wherever it finds one in a frame that is too large, or that is damaged."""
+
+    def __init__(self):
+        super().__init__(app("modbus-rtu"))
+        self.ping, self.heard = self.protocol.framing.encode(b"\1"), b""
+
+    def feed(self, data):
+        self.heard += data
+        super().feed(data)
+
+    def idle(self, seconds):
+        if seconds >= self.protocol.framing.idle_gap:
+            heard, self.heard = self.heard, b""
+            if len(heard) > SIZE + 2 or self.protocol.framing.encode(heard[:-2]) != heard:
+                for _ in range(heard.count(self.ping)):
+                    self.send(self.protocol.reply(self.protocol.ping(0)))
+        super().idle(seconds)
 
 
 class ReadsHalfTheLength(Prefixed):
@@ -318,8 +360,8 @@ FAILS = {
     "empty-frame": [RunsTheLastRequestAgain],
     "noise": [KeepsWhatItDropped],
     "bad-crc": [IgnoresTheChecksum, ChecksHalfTheChecksum],
-    "cut-frame": [UnderflowsOnAShortFrame, NeverGivesUp],
-    "wrong-frame-length": [NeverGivesUp],
+    "cut-frame": [UnderflowsOnAShortFrame, NeverGivesUp, ServesACutBlock],
+    "wrong-frame-length": [NeverGivesUp, ServesACutBlock],
     "invalid-escape": [HangsOnAnInvalidEscape],
     "wrong-size": [TrustsTheSize],
     "out-of-range": [TrustsTheMotor],

@@ -56,7 +56,15 @@ def test_a_broken_device_fails(name, device):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "device", [broken.Prefixed, broken.HalfDuplex, broken.Chatty, broken.AnswersAnything]
+    "device",
+    [
+        broken.Prefixed,
+        broken.Hunts,
+        broken.HuntsInModbus,
+        broken.HalfDuplex,
+        broken.Chatty,
+        broken.AnswersAnything,
+    ],
 )
 def test_a_sound_device_is_not_blamed(device):
     assert not_passed(link_to(device())) == {}

@@ -8,7 +8,7 @@ from itertools import product
 import pytest
 
 from testbench import UsageError
-from testbench.checks.expectation import Forbidden, Unsafe
+from testbench.checks.expectation import Destructive, Forbidden, Unsafe
 from testbench.fuzz.player import Player
 from testbench.protocols.smp import PROTOCOL
 from testbench.protocols.smp.console import Harm
@@ -124,7 +124,7 @@ def test_what_could_be_read_as_destructive_is_never_sent(body, damages):
         rig.allowed.groups = [0, 5]
     with pytest.raises(Forbidden) as refusal:
         rig.send(body, *damages)
-    assert (type(refusal.value), device.heard) == (Forbidden, b"")
+    assert (type(refusal.value), device.heard) == (Destructive, b"")
 
 
 @pytest.mark.parametrize(

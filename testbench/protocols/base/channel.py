@@ -13,10 +13,11 @@ from testbench.links.deadline import Deadline
 from testbench.links.echo import LOCAL_ECHO
 from testbench.links.line import CR, LF, XOFF, XON, telnet_greeting, translated
 from testbench.protocols.base.fields import Field
+from testbench.protocols.base.guard import Hazard
 from testbench.protocols.base.message import Message, Role
 from testbench.protocols.base.protocol import MessageProtocol
 from testbench.protocols.base.samples import Samples
-from testbench.wire.frames import Direction
+from testbench.wire.frames import Direction, Dropped, Frame, FrameEvent
 
 _EVENTS_KEPT = 1024
 _FIRST_RETRY = 0.25  # seconds
@@ -49,6 +50,25 @@ class MessageChannel(Channel):
             self.events.append(message)
         else:
             self._inbox.append(payload)
+
+    def _is_harmless(self, arriving: bytes, meant: bytes) -> bool:
+        protocol, sent = self.protocol, self._read_as_device(meant)
+        payloads = [event.payload for event in sent if isinstance(event, Frame | Dropped)]
+        payload = payloads[0] if payloads else b""
+        request = protocol.read(payload, Direction.TO_DEVICE)
+        command = protocol.requests.get(request.name) if request else None
+        if command and command.destructive:  # the user's own call, which a fault could aim elsewhere
+            return self.link.traits.disposable
+        events = self._read_as_device(arriving)
+        hazard = self._hazard(arriving, events, payload)
+        if not (protocol.framing.resynchronizes or all(isinstance(event, Frame) for event in events)):
+            # A receiver that stays lost could find any request in the later ones.
+            hazard = max(hazard, Hazard.DESTRUCTIVE if protocol.guard.has_destructive else Hazard.UNLISTED)
+        return hazard is Hazard.NONE or (hazard is Hazard.UNLISTED and self.unsafe)
+
+    def _hazard(self, wire: bytes, events: list[FrameEvent], meant: bytes) -> Hazard:
+        """Of bytes that hold `events`, and that were to carry the payload `meant`."""
+        return self.protocol.guard.of_wire(wire, events, meant)
 
     @property
     def has_unread(self) -> bool:
@@ -166,7 +186,7 @@ class MessageChannel(Channel):
                 protocol.framing.encode(protocol.encode(m)) for m in (request, protocol.reply(request))
             )
             is_plain = not set(frame.replace(marker, b"", 1)) & set(_LINE_BYTES)
-            if is_plain and marker in frame and not protocol.guard.hides_destructive(frame):
+            if is_plain and marker in frame and not protocol.guard.is_hidden_in_wire(frame):
                 return frame, [reply]
         raise ValueError("each such frame has other bytes that a line may change")
 

@@ -44,6 +44,12 @@ def _known_bytes(marker: Marker) -> int:
     return len(marker) - marker.count(None)
 
 
+def _at_any_address(marker: Marker, size: int) -> Marker:
+    """A broadcast reaches every station, and another address may be that of a device of the same kind."""
+    anywhere = trimmed((None,) * size + marker[size:])
+    return anywhere or marker
+
+
 class Guard:
     """Attributes:
     avoided: Bytes that filler leaves out, so that it never spells a destructive request.
@@ -57,6 +63,9 @@ class Guard:
         ranked = sorted(self._markers.items(), key=lambda item: -_known_bytes(item[1]))
         self._starts = {name: _pattern(marker) for name, marker in ranked if marker}
         markers = [self._markers[name] for name, command in protocol.requests.items() if command.destructive]
+        markers = [_at_any_address(marker, protocol.framing.address_size) for marker in markers]
+        self._ping = protocol.framing.encode(protocol.encode(protocol.ping(0)))
+        self.has_destructive = bool(markers)
         self._destructive = [(_pattern(marker), _known_bytes(marker)) for marker in markers]
         self.avoided = bytes(next((byte for byte in marker if byte is not None), 0) for marker in markers)
 
@@ -96,6 +105,24 @@ class Guard:
         """Whether a receiver that starts anew at `start` or later could find a destructive request."""
         return any(pattern.search(data, start) for pattern, _ in self._destructive)
 
+    def is_hidden_in_wire(self, wire: bytes, start: int = 0) -> bool:
+        """Like `hides_destructive`, for the bytes of frames. The framing's own are in every request."""
+        framing = self._protocol.framing
+        if not self._destructive:
+            return False
+        late = framing.contents(wire, max(start, _FITS_ANY_BUFFER))  # where a full buffer may start anew
+        return any(map(self.hides_destructive, [*framing.contents(wire, start), *map(framing.implied, late)]))
+
+    def _is_completed_by_next(self, wire: bytes) -> bool:
+        """With no delimiter, a receiver that is slow to give a frame up takes the next for its rest."""
+        framing = self._protocol.framing
+        if framing.guard or not self._destructive:
+            return False
+        receiver = framing.decoder(len(wire) + len(self._ping))
+        events = receiver.feed(wire + self._ping) + receiver.flush()
+        payloads = [event.payload for event in events if isinstance(event, Dropped)]
+        return any(pattern.match(payload) for payload in payloads for pattern, _ in self._destructive)
+
     def of_wire(self, wire: bytes, events: Sequence[FrameEvent], meant: bytes = b"") -> Hazard:
         """For bytes in which a sound receiver with room for them all finds `events`."""
         payloads = [event.payload for event in events if isinstance(event, Frame | Dropped)]
@@ -104,7 +131,9 @@ class Guard:
         # A receiver loses its place at damage, or when its buffer is full, which may be sooner than stated.
         start = _FITS_ANY_BUFFER if is_whole else 0
         hiding = [payload for payload in payloads if len(payload) > start]
-        hiding += [wire] if hiding or not is_whole else []
-        if any(self.hides_destructive(data, start) for data in hiding):
-            return Hazard.DESTRUCTIVE
-        return hazard
+        is_destructive = (
+            any(self.hides_destructive(payload, start) for payload in hiding)
+            or ((hiding or not is_whole) and self.is_hidden_in_wire(wire, start))
+            or (not is_whole and self._is_completed_by_next(wire))
+        )
+        return Hazard.DESTRUCTIVE if is_destructive else hazard

@@ -1,13 +1,13 @@
 """What a device may send for a frame.
 
 A description says little about bytes that are no valid request, and sound devices differ on them. So a device
-is held to no more than this: it serves what is valid, never serves a frame that its checksum shows to be
-damaged, and may send an error for anything.
+is held to no more than this: it serves what is valid, never serves a frame that its checksum or its
+length shows to be damaged, and may send an error for anything.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 from testbench.checks.expectation import Expectation, Refusal, anything
 from testbench.protocols.base.fields import outside
@@ -17,7 +17,7 @@ from testbench.wire.frames import Direction, Drop, Dropped, Frame
 from testbench.wire.protocol import DAMAGE, SERVED
 
 
-def _is_error(protocol: MessageProtocol, payload: bytes) -> bool:
+def is_error(protocol: MessageProtocol, payload: bytes) -> bool:
     """Whatever its id: a device that could not read a frame has none to go by."""
     message = protocol.read(payload, Direction.TO_HOST)
     return message is not None and message.role is Role.ERROR
@@ -25,14 +25,14 @@ def _is_error(protocol: MessageProtocol, payload: bytes) -> bool:
 
 def error_or_silence(protocol: MessageProtocol, topic: str, clause: int) -> Expectation:
     """A receiver may take one damaged frame for several, so any number of errors may come."""
-    is_error = partial(_is_error, protocol)
-    return Expectation(topic, clause, "an error or no reply", is_error, optional=True, allows_more=is_error)
+    accepts = partial(is_error, protocol)
+    return Expectation(topic, clause, "an error or no reply", accepts, optional=True, allows_more=accepts)
 
 
 def or_silence(protocol: MessageProtocol, expected: Expectation) -> Expectation:
     if expected.optional:
         return expected
-    refusal = Refusal("an error", partial(_is_error, protocol))
+    refusal = Refusal("an error", partial(is_error, protocol))
     return replace(expected.or_refusal(refusal, optional=True), allows_more=refusal.matches)
 
 
@@ -82,8 +82,44 @@ def of_dropped(protocol: MessageProtocol, event: Dropped) -> Expectation:
     else:  # only a COBS code is too large
         body = event.payload[:-size]
         is_intact = bool(body) and event.payload == body + framing.checksum_of(body)
-    is_unknown = not size or is_intact or not protocol.carries(event.payload)
+    # With no checksum, only a length or a COBS code shows that bytes are missing.
+    is_evident = size or event.reason is Drop.CUT
+    is_unknown = not is_evident or is_intact or not protocol.carries(event.payload)
     return anything(reason.value, DAMAGE) if is_unknown else error_or_silence(protocol, reason.value, DAMAGE)
+
+
+def hidden_requests(protocol: MessageProtocol, wire: bytes, frame: Frame | Dropped) -> list[Expectation]:
+    """For the sound frames that start within `frame`, which a receiver may find once it gives that up."""
+    framing = protocol.framing
+    # With no start bytes, some run of any long frame has the right checksum by chance.
+    needs_likeness = framing.checksum_size and not framing.special_bytes
+    payloads = dict.fromkeys(
+        inner.payload
+        for inner in framing.frames_within(wire[frame.offset :])
+        if inner.offset < frame.size and (inner.offset, inner.size) != (0, frame.size)
+    )
+    return [
+        _exactly(of_payload(protocol, payload))
+        for payload in payloads
+        if not needs_likeness or protocol.guard.resembled(payload)
+    ]
+
+
+def allow_for_hunting(
+    protocol: MessageProtocol, wire: bytes, frame: Frame | Dropped, expected: Expectation
+) -> Expectation:
+    """A receiver that gives `frame` up may look for the next start in it, and serve what it finds there."""
+    hidden = cache(partial(hidden_requests, protocol, wire, frame))  # few probes get a reply that needs them
+
+    def is_found(reply: bytes) -> bool:
+        return any(each.accepts(reply) for each in hidden())
+
+    return replace(
+        expected,
+        accepts=lambda reply: expected.accepts(reply) or is_found(reply),
+        apply=lambda reply: None if is_found(reply) else expected.apply(reply),
+        allows_more=lambda reply: expected.allows_more(reply) or is_found(reply),
+    )
 
 
 def allow_for_busy(

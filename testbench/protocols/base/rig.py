@@ -1,19 +1,22 @@
 """What the rig must know to hold a device to a `MessageProtocol`."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from testbench.checks.expectation import Expectation, Forbidden, Unsafe, anything
+from testbench.checks.expectation import Destructive, Expectation, Forbidden, Unsafe, anything
 from testbench.checks.failure import ContractViolation, Symptom
+from testbench.checks.observed import Resync
 from testbench.checks.rig import Rig
 from testbench.checks.transcript import Exchange
 from testbench.errors import UsageError
+from testbench.links.base import Link
 from testbench.links.deadline import Deadline
 from testbench.protocols.base import reading
 from testbench.protocols.base.channel import MessageChannel
 from testbench.protocols.base.guard import Hazard
-from testbench.protocols.base.message import Message
+from testbench.protocols.base.message import Message, Role
 from testbench.protocols.base.protocol import MessageProtocol
 from testbench.protocols.base.samples import Samples
 from testbench.wire.damage import Damage
@@ -33,6 +36,12 @@ class MessageRig(Rig):
     opening = Expectation("ping", SERVED, "the reply to a ping", lambda reply: False)
     hazard = "a receiver could read a request that the protocol does not list, or a value out of range"
 
+    def __init__(self, protocol: MessageProtocol, link: Link, timeout: float, unsafe: bool) -> None:
+        super().__init__(protocol, link, timeout, unsafe)
+        self._ping_name = protocol.ping(0).name
+        self._refused_lately: dict[str, None] = {}  # since the last `never_accepted`
+        self._varied: set[str] = set()  # the requests that have been tried with other values
+
     def open_channel(self) -> MessageChannel:
         return self.protocol.channel(self.link)
 
@@ -46,6 +55,7 @@ class MessageRig(Rig):
         super()._start_session(timeout)
 
     def discover(self) -> None:
+        self._refused_lately.clear()  # by a check that failed
         self.capacity.advertised, self.pipeline = self.protocol.max_payload, self.protocol.pipeline
 
     def rewind(self, bookmark: Any) -> None:
@@ -89,7 +99,7 @@ class MessageRig(Rig):
     def allowed_frame(self, body: bytes) -> bytes:
         wire, guard = self.frame(body), self.protocol.guard
         # Only a destructive request is kept from an emulator, and few bodies have the bytes of one.
-        if guard.hides_destructive(body) or guard.hides_destructive(wire):
+        if guard.hides_destructive(body) or guard.is_hidden_in_wire(wire):
             receiver = self.protocol.framing.decoder(len(wire))
             self._require_safe(wire, receiver.feed(wire) + receiver.idle(), body)
         return wire
@@ -123,7 +133,9 @@ class MessageRig(Rig):
 
     def _refuse(self, hazard: Hazard) -> None:
         if hazard is Hazard.DESTRUCTIVE:
-            raise Forbidden("a receiver could read these bytes as a destructive request")
+            raise Destructive(
+                "a receiver could read these bytes as a request that the protocol marks as destructive"
+            )
         if hazard is Hazard.UNLISTED and not self.unsafe:
             raise Unsafe(f"{self.hazard}; --unsafe sends it")
 
@@ -168,7 +180,15 @@ class MessageRig(Rig):
     ) -> list[Expectation]:
         self._require_safe(exchange.probe, events, exchange.payload or b"")
         self._require_recovery(exchange.probe, events)
-        expected = reading.allow_for_busy(self.protocol, exchange.probe, _frames(events), expected)
+        frames = _frames(events)
+        expected = reading.allow_for_busy(self.protocol, exchange.probe, frames, expected)
+        if self.protocol.framing.may_hunt:
+            expected = [
+                reading.allow_for_hunting(self.protocol, exchange.probe, frame, each)
+                if isinstance(frame, Dropped) or len(frame.payload) > self.capacity.promised
+                else each
+                for frame, each in zip(frames, expected, strict=True)
+            ]
         return expected or [reading.error_or_silence(self.protocol, "noise", DAMAGE)]
 
     def _first_wait(self, events: Sequence[FrameEvent], expected: Sequence[Expectation]) -> float:
@@ -178,3 +198,60 @@ class MessageRig(Rig):
         names = set(map(self.protocol.guard.resembled, filter(None, served)))
         is_like_ping = names and (self.protocol.ping(0).name in names or self.samples.ping_reply_is_shared)
         return max(self.channel.quiet, self.timeout / 4) if is_like_ping else self.channel.quiet
+
+    # What the device shows of itself.
+
+    def _probe(self, exchange: Exchange, split: int) -> Any:
+        reply = super()._probe(exchange, split)
+        if self._expected.clause == SERVED and exchange.payload and not exchange.damages:
+            self._note_answer(self._expected.topic, reply)
+        elif self.protocol.framing.may_hunt and len(exchange.probe) > self.capacity.promised:
+            self._note_resync(exchange.probe)
+        return reply
+
+    def _note_answer(self, name: str, reply: bytes | None) -> None:
+        """For a valid request. Silence is how one with no reply is accepted."""
+        if name == self._ping_name or name in self.observed.accepted:
+            return
+        answer = None if reply is None else self.protocol.read(reply, Direction.TO_HOST)
+        if answer and answer.role is Role.ERROR:
+            self.observed.refused.setdefault(name, str(answer))
+            self._refused_lately[name] = None
+        elif reply is not None or self.protocol.requests[name].reply is None:
+            self.observed.accepted.add(name)
+
+    def _note_resync(self, wire: bytes) -> None:
+        """One answer to a hidden request shows hunting, whereas silence may be a start that it missed."""
+        protocol = self.protocol
+        if self.observed.resync is Resync.HUNTS:
+            return
+        receiver = protocol.framing.decoder(self.capacity.promised)
+        frames = _frames(receiver.feed(wire) + receiver.flush())
+        if not frames or getattr(frames[0], "reason", None) is not Drop.TOO_LARGE:
+            return
+        if due := [each for each in reading.hidden_requests(protocol, wire, frames[0]) if not each.optional]:
+            served = [each for each in self.answers if not reading.is_error(protocol, each)]
+            if any(each.accepts(reply) for each in due for reply in served):
+                self.observed.resync = Resync.HUNTS
+            elif not served:
+                self.observed.resync = Resync.SKIPS
+
+    def is_accepted(self, name: str) -> bool:
+        """Whether the device has ever carried this request out. If not, other values are tried, once."""
+        if name not in self._varied:
+            self._varied.add(name)
+            for request in self.samples.variants(name):
+                if name in self.observed.accepted:
+                    break
+                with suppress(Forbidden):
+                    self.ask(request)
+        return name in self.observed.accepted
+
+    def never_accepted(self) -> dict[str, str]:
+        names = [name for name in list(self._refused_lately) if not self.is_accepted(name)]
+        self._refused_lately.clear()
+        return {name: self.observed.refused[name] for name in names}
+
+    def typical(self, shift: int = 0) -> Message:
+        """A short request that the device is not known to refuse."""
+        return self.samples.typical(shift, unlike=self.observed.never_accepted)

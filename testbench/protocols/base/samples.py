@@ -1,7 +1,7 @@
 """Valid requests with a chosen size or content, made from what a protocol says of its fields."""
 
 import string
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -20,6 +20,7 @@ _SHORT = 16  # bytes
 class Samples:
     """Attributes:
     harmless: The requests that are not destructive.
+    answered: Those among them that have a reply.
     fields: Each field of those that a sender chooses, with its request's name.
     carriers: Those among them that can fill a payload: the echoed first, since they prove the most.
     """
@@ -29,6 +30,7 @@ class Samples:
         self._serial = 0
         commands = protocol.requests
         self.harmless = [name for name, command in commands.items() if not command.destructive]
+        self.answered = [name for name in self.harmless if commands[name].reply is not None]
         self.fields = [(name, field) for name in self.harmless for field in free_fields(commands[name].send)]
         self.carriers = sorted(
             ((name, field) for name, field in self.fields if field.is_data),
@@ -72,17 +74,28 @@ class Samples:
         shift %= len(self._alphabet)
         return (self._alphabet * (size // len(self._alphabet) + 2))[shift : shift + size]
 
-    def typical(self, shift: int = 0) -> Message:
-        """A short request that is answered. It is the ping only if there is no other."""
+    def typical(self, shift: int = 0, unlike: Collection[str] = ()) -> Message:
+        """A short request that is answered, and not one of `unlike`. It is the ping only if no other is."""
         commands = self._protocol.requests
         for name, field in self.carriers:
-            if commands[name].reply is not None and field.low <= _SHORT:
+            if commands[name].reply is not None and field.low <= _SHORT and name not in unlike:
                 request = self.request(name, **{field.name: field.holding(self.pattern(field.low, shift))})
                 room = self._protocol.max_payload - len(self._protocol.encode(request))
                 size = min(field.high, field.low + min(6, room))
                 return self.request(name, **{field.name: field.holding(self.pattern(size, shift))})
-        others = [name for name in self.harmless if name != "ping" and commands[name].reply is not None]
+        others = [name for name in self.answered if name != "ping" and name not in unlike]
         return self.request(others[0]) if others else self.ping()
+
+    def variants(self, name: str) -> Iterator[Message]:
+        """The request with plain values, and then with a few others in each field."""
+        yield self.request(name)
+        for field in free_fields(self._protocol.requests[name].send):
+            if field.is_data:
+                sizes = range(field.low + 1, min(field.high, field.low + 2) + 1)
+                values = [field.holding(self.pattern(size)) for size in sizes]
+            else:
+                values = field.edges()
+            yield from (self.request(name, **{field.name: value}) for value in values)
 
     def grown(self, name: str, field: Field, size: int, fill: Fill) -> Message | None:
         """The request whose payload this field brings to `size` bytes, in its range or not."""

@@ -73,4 +73,4 @@ class MessageWorkload(Workload):
         data = field.holding(bytes(rng.choices(self._alphabet, k=self._size)))
         request = self._samples.request(name, **{field.name: data})
         frame = protocol.framing.encode(protocol.encode(request))
-        return None if protocol.guard.hides_destructive(frame) else request
+        return None if protocol.guard.is_hidden_in_wire(frame) else request

@@ -9,7 +9,9 @@ from testbench.links.base import Link
 from testbench.links.channel import MAX_REPLY
 from testbench.links.deadline import Deadline
 from testbench.protocols.base.channel import MessageChannel
+from testbench.protocols.base.guard import Hazard
 from testbench.protocols.smp import messages
+from testbench.protocols.smp.allowed import AllowList
 from testbench.protocols.smp.messages import Header
 from testbench.protocols.smp.raw import RawDecoder
 from testbench.wire.console_lines import LineKeeper
@@ -34,7 +36,7 @@ class SmpChannel(MessageChannel):
 
     def __init__(self, link: Link, protocol: "Smp") -> None:
         super().__init__(link, protocol)
-        self.paced = protocol.has_lines
+        self._has_lines = self.paced = protocol.has_lines
         self.buffers: tuple[int, int] | None = None
         self.flaw = ""
         self.next_pause: tuple[int, float] | None = None
@@ -49,19 +51,24 @@ class SmpChannel(MessageChannel):
     def deadline(self, timeout: float, sending: int, receiving: int = 0) -> Deadline:
         return super().deadline(timeout, sending, min(receiving, _LONGEST_REPLY))
 
-    def send(self, data: bytes, deadline: Deadline) -> None:
+    def _hazard(self, wire: bytes, events: list[FrameEvent], meant: bytes) -> Hazard:
+        if self._has_lines:
+            return AllowList().of_lines(wire).hazard
+        return AllowList().of_raw(wire, is_whole=wire == meant).hazard
+
+    def _write(self, data: bytes, deadline: Deadline) -> None:
         if self.next_pause:
             (at, seconds), self.next_pause = self.next_pause, None
-            self.send(data[:at], deadline)
+            self._write(data[:at], deadline)
             self.pause(seconds)
             data, deadline = data[at:], self.deadline(deadline.left + seconds, len(data))
         first, *others = re.split(rb"(?<=\n)(?!\Z)", data) if self.paced else [data]
-        super().send(first, deadline)
+        super()._write(first, deadline)
         for line in others:
             self.pause(_LINE_GAP)
             while self.link.backlog() and deadline.left:
                 self.pause(_LINE_GAP)
-            super().send(line, deadline)
+            super()._write(line, deadline)
 
     def _sort(self, events: list[FrameEvent]) -> None:
         for event in events:

@@ -8,7 +8,7 @@ from typing import Any
 
 import cbor2
 
-from testbench.checks.expectation import Expectation, Forbidden, Unsafe, anything
+from testbench.checks.expectation import Destructive, Expectation, Forbidden, Unsafe, anything
 from testbench.checks.failure import ContractViolation, Symptom
 from testbench.checks.limits import Capacity
 from testbench.checks.rig import Rig
@@ -165,6 +165,9 @@ class SmpRig(MessageRig):
             self._require(self.allowed.of_messages(body))
         return Rig.send(self, body, *damages, split=split)
 
+    def _note_answer(self, name: str, reply: bytes | None) -> None:
+        """Every command is optional in SMP, so a refusal says nothing of what a pass covers."""
+
     def allowed_frame(self, body: bytes) -> bytes:
         self._require(self.allowed.of_messages(body))
         wire = self.frame(body)
@@ -176,7 +179,7 @@ class SmpRig(MessageRig):
 
     def _require(self, verdict: Verdict) -> None:
         if verdict.hazard is Hazard.DESTRUCTIVE:
-            raise Forbidden(verdict.why)
+            raise Destructive(verdict.why)
         if verdict.hazard is Hazard.UNLISTED and not self.unsafe:
             raise Unsafe(f"{verdict.why}; --unsafe sends it")
 

@@ -11,6 +11,7 @@ from testbench.protocols.base.checks.probes import (
     Probes,
     is_reply,
     require_proof,
+    send_damaged,
     serve_size,
     with_any_filler,
 )
@@ -165,7 +166,7 @@ def double_limit(rig: MessageRig) -> str | None:
 
 
 def _hide_ping(rig: MessageRig, send: Callable[[bytes], object]) -> None:
-    """`send` puts a ping's frame where it must not be served."""
+    """`send` puts a ping's frame where only a receiver that hunts for a start may serve it."""
     protocol, ping = rig.protocol, rig.samples.ping()
     size = 2 * rig.capacity.promised
     has_echo = any(
@@ -174,14 +175,16 @@ def _hide_ping(rig: MessageRig, send: Callable[[bytes], object]) -> None:
     if not (protocol.framing.checksum_size or has_echo):
         raise Skip("with no checksum and no echo, nothing shows which part of a long frame was served")
     send(protocol.framing.encode(protocol.encode(ping)))
+    if protocol.framing.may_hunt:
+        return
     for payload in rig.answers:
         if is_reply(protocol.answer(ping, payload)):
             rig.fail("no reply to the ping in the data", protocol.describe(payload, Direction.TO_HOST))
 
 
 @CHECKS.add(Risk.OVERFLOW, buffers=4)
-def nested_frame(rig: MessageRig) -> None:
-    """A frame inside the payload of one that is too large is not served."""
+def nested_frame(rig: MessageRig) -> str | None:
+    """A frame inside one that is too large is not served, unless the framing has no delimiter."""
     limit, protocol = _limit(rig), rig.protocol
 
     def send(fill: Fill, inner: bytes) -> None:
@@ -198,11 +201,12 @@ def nested_frame(rig: MessageRig) -> None:
         rig.send(rig.samples.oversized(size, nested), *damages)
 
     with_any_filler(rig, lambda fill: _hide_ping(rig, partial(send, fill)))
+    return rig.observed.resync
 
 
 @CHECKS.add(Risk.OVERFLOW, buffers=14)
 def oversized_tail(rig: MessageRig) -> str | None:
-    """What is left of a frame when the buffer is full is not taken for a new frame."""
+    """What is left of a frame when the buffer is full is no new frame, unless there is no delimiter."""
     limit, framing, probes = _limit(rig), rig.protocol.framing, Probes()
 
     def send(at: int, fill: Fill, inner: bytes) -> None:
@@ -214,19 +218,17 @@ def oversized_tail(rig: MessageRig) -> str | None:
     for at in range(limit, full + 4):
         with probes.one():
             with_any_filler(rig, lambda fill, at=at: _hide_ping(rig, partial(send, at, fill)))  # type: ignore[misc]
-    return probes.remark()
+    return "; ".join(filter(None, [rig.observed.resync, probes.remark()]))
 
 
 @CHECKS.add(Risk.OVERFLOW, traffic=300)
 def huge_length(rig: MessageRig) -> str | None:
     """A length field up to the largest that it can hold stalls nothing, and is not taken for its low bits."""
     largest, probes = rig.protocol.framing.max_payload or 0, Probes()
-    request = rig.samples.typical()
-    size = len(rig.protocol.encode(request))
+    size = len(rig.protocol.encode(rig.typical()))
     errors = [step for step in (2**7, 2**8, 2**15, 2**16, 2**24, 2**31) if size + step <= largest]
-    for error in errors + [
-        largest - size - less for less in range(4)
-    ]:  # adding a checksum's size wraps these
+    errors += [largest - size - less for less in range(4)]  # adding a checksum's size wraps these
+    for error in errors:
         with probes.one():
-            rig.ask(request, Damage(DamageKind.LENGTH, value=error))
+            send_damaged(rig, Damage(DamageKind.LENGTH, value=error))
     return probes.remark()

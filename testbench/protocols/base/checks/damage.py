@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from testbench.checks.check import Checks, Risk
-from testbench.protocols.base.checks.probes import Probes
+from testbench.protocols.base.checks.probes import Probes, send_damaged
 from testbench.protocols.base.rig import MessageRig
 from testbench.wire.damage import Damage, DamageKind
 from testbench.wire.protocol import DAMAGE
@@ -14,17 +14,14 @@ _MOST_CUTS = 32
 
 
 def _frame_size(rig: MessageRig) -> int:
-    return len(rig.frame(rig.protocol.encode(rig.samples.typical())))
+    return len(rig.frame(rig.protocol.encode(rig.typical())))
 
 
 def _each(rig: MessageRig, damages: Iterable[Damage]) -> str | None:
-    """Each damaged frame follows a whole one like it, so that a stale buffer would be served again."""
     probes = Probes()
     for damage in damages:
         with probes.one():
-            request = rig.samples.typical()
-            rig.ask(request)
-            rig.ask(request, damage)
+            send_damaged(rig, damage)
     return probes.remark()
 
 
@@ -36,7 +33,7 @@ def empty_frame(rig: MessageRig) -> str | None:
         None, dict.fromkeys([framing.empty_frame, 3 * framing.empty_frame, framing.encode(b"")])
     ):
         with probes.one():
-            rig.ask(rig.samples.typical())
+            rig.ask(rig.typical())
             rig.send_wire(wire)
     return probes.remark()
 

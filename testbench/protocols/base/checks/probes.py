@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 
-from testbench.checks.expectation import Forbidden
+from testbench.checks.expectation import Destructive, Forbidden
 from testbench.checks.failure import Skip
 from testbench.protocols.base.fields import Field
 from testbench.protocols.base.message import Message, Role
@@ -19,7 +20,7 @@ class Probes:
 
     def __init__(self, lacking: str = "the description has no request that it could use") -> None:
         self._passed = 0
-        self._reasons: list[str] = []
+        self._reasons: list[Forbidden | Skip] = []
         self._lacking = lacking
 
     @contextmanager
@@ -27,14 +28,15 @@ class Probes:
         try:
             yield
         except (Forbidden, Skip) as reason:
-            self._reasons.append(str(reason))
+            self._reasons.append(reason)
         else:
             self._passed += 1
 
     def remark(self) -> str | None:
-        """Raises `Skip` if no probe passed."""
+        """If no probe passed, it raises `Forbidden` where one was withheld, and else `Skip`."""
         if not self._passed:
-            raise Skip(self._reasons[0] if self._reasons else self._lacking)
+            withheld = [reason for reason in self._reasons if isinstance(reason, Forbidden)]
+            raise (withheld or self._reasons or [Skip(self._lacking)])[0]
         if not self._reasons:
             return None
         total = self._passed + len(self._reasons)
@@ -98,6 +100,28 @@ def with_any_filler(rig: MessageRig, probe: Callable[[Fill], object]) -> None:
                 raise
         else:
             return
+
+
+def send_damaged(rig: MessageRig, damage: Damage) -> None:
+    """Damage the first short request that is served, and that then hides nothing destructive.
+
+    The request is sent whole just before, so that a stale buffer would be served again. One that is refused
+    will not do, since an error is also a right answer to damage.
+
+    Raises:
+        Destructive: Every request was withheld.
+    """
+    samples = rig.samples
+    requests = chain(map(rig.typical, range(_SHIFTS)), map(samples.request, samples.answered))
+    reason: Exception = Skip("the device refuses every request")
+    for request in requests:
+        try:
+            if request.name not in rig.observed.never_accepted and is_reply(rig.ask(request)):
+                rig.ask(request, damage)
+                return
+        except Destructive as withheld:
+            reason = withheld
+    raise reason
 
 
 def serve_size(rig: MessageRig, size: int, fill: Fill) -> None:

@@ -1,11 +1,13 @@
 """Clause 1: a valid request gets its own right reply, whatever its bytes."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from typing import Any
 
 from testbench.checks.check import Checks, Risk
+from testbench.checks.expectation import Forbidden
 from testbench.checks.failure import Skip
 from testbench.protocols.base.checks.probes import (
     Probes,
@@ -33,14 +35,17 @@ def ping(rig: MessageRig) -> None:
         rig.ask(rig.samples.ping())
 
 
-@CHECKS.add(Risk.VALID, traffic=300)
+@CHECKS.add(Risk.VALID, traffic=600)
 def each_request(rig: MessageRig) -> str | None:
     """Each request that is not destructive is answered as described."""
     probes = Probes()
     for name in rig.samples.harmless:
+        with suppress(Forbidden):  # one may be accepted only after a later one, such as a login
+            rig.ask(rig.samples.request(name))
+    for name in rig.samples.harmless:
         with probes.one():
             answer = rig.ask(request := rig.samples.request(name))
-            if answer and not is_reply(answer):
+            if answer and not is_reply(answer) and not rig.is_accepted(name):
                 raise Skip(f"the device answers {request} with {answer}")
     return probes.remark()
 
@@ -149,7 +154,7 @@ def encoding_edges(rig: MessageRig) -> str | None:
 def split_frame(rig: MessageRig) -> None:
     """A frame is served though it is written a byte or a few at a time."""
     for split in 1, 2, 5:
-        rig.ask(rig.samples.typical(), split=split)
+        rig.ask(rig.typical(), split=split)
 
 
 @CHECKS.add(Risk.UNUSUAL, traffic=400)
@@ -158,7 +163,7 @@ def burst(rig: MessageRig) -> str:
     protocol = rig.protocol
 
     def send(number: int) -> int:
-        payloads = [protocol.encode(rig.samples.typical(shift)) for shift in range(number)]
+        payloads = [protocol.encode(rig.typical(shift)) for shift in range(number)]
         rig.send_wire(b"".join(map(protocol.framing.encode, payloads)))
         return len(rig.answers)
 

@@ -1,0 +1,49 @@
+"""What a rig has seen of a device that is no fault, but that says how much a pass covers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+
+class Resync(StrEnum):
+    """The two sound ways to find the next frame where no delimiter marks it."""
+
+    SKIPS = "the device skips all of a frame that is too large"
+    HUNTS = "the device gives up a frame that is too large, and looks for the next start inside it"
+
+
+def never_accepted_text(refused: Mapping[str, str]) -> str:
+    return "never accepted: " + "; ".join(f"{name}, which got {error}" for name, error in refused.items())
+
+
+@dataclass
+class Observed:
+    """Attributes:
+    accepted: The requests, but for the ping, that the device has carried out.
+    refused: Those that it has refused though they were valid, each with its first error.
+    resync: How it resynchronises, once that has shown.
+    """
+
+    accepted: set[str] = field(default_factory=set)
+    refused: dict[str, str] = field(default_factory=dict)
+    resync: Resync | None = None
+
+    def __or__(self, other: "Observed") -> "Observed":
+        resync = Resync.HUNTS if other.resync is Resync.HUNTS else self.resync or other.resync
+        return Observed(self.accepted | other.accepted, other.refused | self.refused, resync)
+
+    @property
+    def never_accepted(self) -> dict[str, str]:
+        return {name: error for name, error in self.refused.items() if name not in self.accepted}
+
+    def warnings(self) -> list[str]:
+        return [never_accepted_text(refused)] if (refused := self.never_accepted) else []
+
+    def doubt(self) -> str:
+        """Why a run with no failure is no pass. Empty if it is one."""
+        if self.accepted or not self.refused:
+            return ""
+        return (
+            "the device refused every request but the ping, so little of it was tested."
+            " Unlock it first if it needs a login, or correct the description"
+        )
