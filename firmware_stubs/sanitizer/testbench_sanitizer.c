@@ -21,6 +21,7 @@
 enum { GRANULE = 8 };
 enum { BEFORE_ALLOCA = 0xca, AFTER_ALLOCA = 0xcb, FRAME_START = 0xf1, FRAME_GAP = 0xf2, FRAME_END = 0xf3 };
 enum { POISONED = 0xf7, OUT_OF_SCOPE = 0xf8, AFTER_GLOBAL = 0xf9, AROUND_BLOCK = 0xfa, FREED = 0xfd };
+enum { BEFORE_CONSTANT = 0xf6 };  // may be used, as 0 may: see "Reads of the image"
 
 // Volatile, so that no loop becomes a call of memset.
 #define SHADOW(address) (*(volatile uint8_t *)((uintptr_t)(address) / GRANULE + TESTBENCH_SHADOW))
@@ -45,7 +46,7 @@ __attribute__((naked, weak)) PUBLIC void testbench_sanitizer_stop(__attribute__(
 #else
         "1: bkpt #0\n b 1b\n"
 #endif
-        ".ascii \"testbench sanitizer\"\n .byte 1\n"  // and the version of Report
+        ".ascii \"testbench sanitizer\"\n .byte 2\n"  // and the version of Report and of the shadow
         ".4byte " QUOTE_VALUE(TESTBENCH_SHADOW));
 }
 
@@ -71,7 +72,7 @@ UNCHECKED static void fill_shadow(uintptr_t shadow, size_t size, uint8_t value) 
 
 UNCHECKED static uintptr_t open_bytes(uintptr_t address) {
     const uint8_t shadow = SHADOW(address);
-    return !shadow ? GRANULE : shadow < GRANULE ? shadow : 0;
+    return !shadow || shadow == BEFORE_CONSTANT ? GRANULE : shadow < GRANULE ? shadow : 0;
 }
 
 PUBLIC void testbench_poison(const volatile void *memory, size_t size, uint8_t why) {
@@ -97,27 +98,81 @@ PUBLIC void __asan_unpoison_memory_region(const volatile void *memory, size_t si
     if (open_bytes(end) < end % GRANULE) SHADOW(end) = end % GRANULE;
 }
 
-UNCHECKED static void check(const char *access, const volatile void *memory, size_t size, const char *function) {
+// ---- Reads of the image. Firmware that sums or sends its own flash goes through the redzones of its constants.
+// Unlike an overrun, it comes to them from outside any constant. So the bytes before the constants are marked, and
+// an instruction or a call that has read those is a reader of the image, which may go on through those redzones.
+
+enum { MARK_SIZE = 64, MOST_READERS = 16 };  // the mark is wide enough for each load of an unrolled loop
+
+#define CALLER ((uintptr_t)__builtin_return_address(0))
+
+static uintptr_t readers[MOST_READERS];
+static unsigned newest_reader;
+static volatile char in_data = 1;  // only its address is used
+
+// Flash has a sixteenth of the address space to itself. Where all is in one RAM, the variables come last, in either order
+// of .data and .bss. Those that were linked before this file's then pass for constants, which can only hide a read.
+UNCHECKED static int is_among_constants(uintptr_t address) {
+    const uintptr_t code = (uintptr_t)testbench_sanitizer_stop, bss = (uintptr_t)readers;
+    if (address >> 28 != code >> 28) return 0;
+    return bss >> 28 != code >> 28 || (address < bss && address < (uintptr_t)&in_data);
+}
+
+UNCHECKED static void mark_before(uintptr_t constant) {
+    for (uintptr_t at = constant; at >= GRANULE && constant - at < MARK_SIZE && !SHADOW(at - 1); at -= GRANULE) {
+        SHADOW(at - 1) = BEFORE_CONSTANT;
+    }
+}
+
+UNCHECKED static int is_reader(uintptr_t place) {
+    for (int index = 0; place && index < MOST_READERS; index++) {
+        if (readers[(newest_reader - index) % MOST_READERS] == place) return 1;
+    }
+    return 0;
+}
+
+// Whether the first `size` bytes of a granule whose shadow is not 0 may be used.
+UNCHECKED static int may_use(uintptr_t granule, size_t size, uintptr_t place) {
+    const uint8_t shadow = SHADOW(granule);
+    if (shadow == BEFORE_CONSTANT && place && !is_reader(place)) readers[++newest_reader % MOST_READERS] = place;
+    if (size <= open_bytes(granule)) return 1;
+    const uint8_t why = shadow < GRANULE ? SHADOW(granule + GRANULE) : shadow;
+    return why == AFTER_GLOBAL && is_among_constants(granule) && is_reader(place);
+}
+
+// `place` is where the firmware reads from, or 0 for an access that is never one of the image.
+UNCHECKED static void check_at(uintptr_t place, const char *access, const volatile void *memory, size_t size,
+                               const char *function) {
     uintptr_t granule = (uintptr_t)memory & -(uintptr_t)GRANULE;
     size_t left = size + (uintptr_t)memory % GRANULE;
     if (!size) return;
     if (left < size) left = SIZE_MAX;
-    for (; left > GRANULE && !SHADOW(granule); left -= GRANULE) granule += GRANULE;
-    if (left > open_bytes(granule)) fail(access, (uintptr_t)memory, size, (uintptr_t)function);
+    for (;; left -= GRANULE, granule += GRANULE) {
+        if (SHADOW(granule) && !may_use(granule, left < GRANULE ? left : GRANULE, place)) {
+            fail(access, (uintptr_t)memory, size, (uintptr_t)function);
+            return;
+        }
+        if (left <= GRANULE) return;
+    }
 }
 
-// ---- What instrumented code calls. A large function calls a check, where a small one has it inline.
+UNCHECKED static void check(const char *access, const volatile void *memory, size_t size, const char *function) {
+    check_at(0, access, memory, size, function);
+}
 
-#define ACCESS(kind, access, size)                                                                     \
-    PUBLIC void __asan_report_##kind##size##_noabort(void *at) { fail(access, (uintptr_t)at, size, 0); } \
-    PUBLIC void __asan_##kind##size##_noabort(void *at) { check(access, at, size, NULL); }
-#define ACCESSES(kind, access)                                                                           \
-    ACCESS(kind, access, 1) ACCESS(kind, access, 2) ACCESS(kind, access, 4) ACCESS(kind, access, 8)      \
-    ACCESS(kind, access, 16)                                                                             \
-    PUBLIC void __asan_report_##kind##_n_noabort(void *at, int size) { fail(access, (uintptr_t)at, size, 0); } \
-    PUBLIC void __asan_##kind##N_noabort(void *at, int size) { check(access, at, size, NULL); }
-ACCESSES(load, "read")
-ACCESSES(store, "write")
+// ---- What instrumented code calls. A large function calls a check. A small one has it inline, and calls a report
+// for any shadow that it does not know to be open.
+
+#define ACCESS(kind, access, place, size)                                                                    \
+    PUBLIC void __asan_report_##kind##size##_noabort(void *at) { check_at(place, access, at, size, NULL); }  \
+    PUBLIC void __asan_##kind##size##_noabort(void *at) { check_at(place, access, at, size, NULL); }
+#define ACCESSES(kind, access, place)                                                                        \
+    ACCESS(kind, access, place, 1) ACCESS(kind, access, place, 2) ACCESS(kind, access, place, 4)             \
+    ACCESS(kind, access, place, 8) ACCESS(kind, access, place, 16)                                           \
+    PUBLIC void __asan_report_##kind##_n_noabort(void *at, int size) { check_at(place, access, at, size, NULL); } \
+    PUBLIC void __asan_##kind##N_noabort(void *at, int size) { check_at(place, access, at, size, NULL); }
+ACCESSES(load, "read", CALLER)
+ACCESSES(store, "write", 0)
 
 typedef struct {
     uintptr_t start, size, size_with_redzone, for_the_host[5];
@@ -126,6 +181,10 @@ typedef struct {
 // From constructors, which run after the start-up code has swept over .data and .bss.
 PUBLIC void __asan_register_globals(void *globals, int count) {
     for (const Global *global = globals; count--; global++) {
+        if (is_among_constants(global->start)) {
+            __asan_unpoison_memory_region((void *)global->start, global->size);  // the next one's mark may be on it
+            mark_before(global->start);
+        }
         testbench_poison((void *)(global->start + global->size), global->size_with_redzone - global->size, AFTER_GLOBAL);
     }
 }
@@ -188,10 +247,10 @@ UNDEFINED(function_type_mismatch) UNDEFINED(implicit_conversion)
 
 #define LIBRARY __attribute__((weak)) PUBLIC
 
-UNCHECKED static void *copy(void *target, const void *source, size_t size, const char *function) {
+UNCHECKED static void *copy(uintptr_t place, void *target, const void *source, size_t size, const char *function) {
     volatile char *to = target;
     const char *from = source;
-    check("read", source, size, function);
+    check_at(place, "read", source, size, function);
     check("write", target, size, function);
     if ((uintptr_t)target - (uintptr_t)source >= size) {
         while (size--) *to++ = *from++;
@@ -228,13 +287,13 @@ UNCHECKED static int compare(const char *left, const char *right, size_t most, c
 UNCHECKED static char *copy_text(char *target, const char *source, size_t most, const char *function) {
     const size_t size = span(source, 0, most, function);
     check("write", target, size + 1, function);
-    copy(target, source, size, function);
+    copy(0, target, source, size, function);
     target[size] = 0;
     return target + size;
 }
 
-LIBRARY void *memcpy(void *target, const void *source, size_t size) { return copy(target, source, size, __func__); }
-LIBRARY void *memmove(void *target, const void *source, size_t size) { return copy(target, source, size, __func__); }
+LIBRARY void *memcpy(void *target, const void *source, size_t size) { return copy(CALLER, target, source, size, __func__); }
+LIBRARY void *memmove(void *target, const void *source, size_t size) { return copy(CALLER, target, source, size, __func__); }
 LIBRARY void *memset(void *target, int byte, size_t size) { return fill(target, byte, size, __func__); }
 LIBRARY size_t strlen(const char *text) { return span(text, 0, SIZE_MAX, __func__); }
 LIBRARY size_t strnlen(const char *text, size_t most) { return span(text, 0, most, __func__); }
@@ -244,8 +303,8 @@ LIBRARY char *stpcpy(char *target, const char *source) { return copy_text(target
 
 LIBRARY int memcmp(const void *left, const void *right, size_t size) {
     const volatile uint8_t *ours = left, *theirs = right;
-    check("read", left, size, __func__);
-    check("read", right, size, __func__);
+    check_at(CALLER, "read", left, size, __func__);
+    check_at(CALLER, "read", right, size, __func__);
     for (size_t at = 0; at < size; at++) {
         if (ours[at] != theirs[at]) return ours[at] - theirs[at];
     }
@@ -264,7 +323,7 @@ LIBRARY char *strcpy(char *target, const char *source) {
 
 LIBRARY char *strncpy(char *target, const char *source, size_t size) {
     const size_t length = span(source, 0, size, __func__);
-    return copy(fill(target, 0, size, __func__), source, length, __func__);
+    return copy(0, fill(target, 0, size, __func__), source, length, __func__);
 }
 
 LIBRARY char *strcat(char *target, const char *source) {
@@ -360,7 +419,7 @@ PUBLIC void *__wrap_calloc(size_t count, size_t size) {
 PUBLIC void *__wrap_realloc(void *old, size_t size) {
     if (old && !is_checked(old)) return __real_realloc(old, size);
     void *block = allocate(&c_heap, size);
-    if (block && old) release(&c_heap, (copy(block, old, size < *size_of(old) ? size : *size_of(old), "realloc"), old));
+    if (block && old) release(&c_heap, (copy(0, block, old, size < *size_of(old) ? size : *size_of(old), "realloc"), old));
     return block;
 }
 #endif

@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 from testbench.emulator.architecture import CORTEX_M
 from testbench.emulator.memory import Memory
 from testbench.emulator.program import Program, Symbol
-from testbench.emulator.shadow import AFTER_GLOBAL, GRANULE, NO_MEMORY, Shadow, text_at
+from testbench.emulator.shadow import AFTER_GLOBAL, BEFORE_CONSTANT, GRANULE, NO_MEMORY, Shadow, text_at
 from testbench.emulator.traps import Trap
 from testbench.emulator.undefined import Violation
 from testbench.errors import Location, Stop
@@ -31,6 +31,7 @@ _FRAME_MAGIC = 0x41B58AB3  # the first word of a frame that has redzones; the se
 _REACH = 1 << 20  # bytes of shadow that are searched on each side of an address
 _NEAR = 4096  # bytes from a block within which an access is put down to it
 _MOST_ARGUMENTS = 256
+_MARK_SIZE = 64  # bytes before the constants, as in the runtime
 
 # Code that only does what its caller says.
 _LIBRARY_FILE = re.compile(r"testbench_sanitizer\.c$|compiler_rt|libgcc|newlib|picolibc")
@@ -65,6 +66,16 @@ class Sanitizer:
             redzone = bytearray([AFTER_GLOBAL]) * (end // GRANULE - last // GRANULE)
             redzone[0] = last % GRANULE or AFTER_GLOBAL
             self._memory.write(self._shadow.of(last), bytes(redzone))
+        if self._shadow.marks_constants:
+            self._mark_constants()
+
+    def _mark_constants(self) -> None:
+        """As the runtime does, so that it knows a read of the whole image. The first mark is enough."""
+        code = self._shadow.breakpoints[0].start
+        starts = [each.start for each, _ in self._shadow.globals if each.start >> 28 == code >> 28]
+        if starts and min(starts) >= _MARK_SIZE:
+            mark = bytes([BEFORE_CONSTANT]) * (_MARK_SIZE // GRANULE)
+            self._memory.write(self._shadow.of(min(starts) - _MARK_SIZE), mark)
 
     def explain(self, trap: Trap, stop: Stop) -> Stop:
         """`stop` is what the trap would be in other firmware."""
@@ -102,10 +113,14 @@ class Sanitizer:
     def _before(self, address: int) -> bytes:
         """The shadow that ends with that of `address`."""
         start = max(self._shadow.start, self._shadow.of(address) - _REACH)
-        return self._memory.stored(start, self._shadow.of(address) + 1 - start)
+        return self._stored(start, self._shadow.of(address) + 1 - start)
 
     def _after(self, address: int) -> bytes:
-        return self._memory.stored(self._shadow.of(address), _REACH)
+        return self._stored(self._shadow.of(address), _REACH)
+
+    def _stored(self, start: int, size: int) -> bytes:
+        """A part of the shadow, with 0 for all that is open."""
+        return self._memory.stored(start, size).replace(bytes([BEFORE_CONSTANT]), b"\0")
 
     def _start_of_run(self, address: int, value: int) -> int:
         """Where the last stretch of memory with this shadow begins, up to `address`."""

@@ -12,10 +12,10 @@ from testbench.emulator.program import Program, Symbol
 from testbench.errors import UsageError
 
 GRANULE = 8
-AFTER_GLOBAL, NO_MEMORY = 0xF9, 0xFE  # values of the shadow
+BEFORE_CONSTANT, AFTER_GLOBAL, NO_MEMORY = 0xF6, 0xF9, 0xFE  # values of the shadow
 
 _MARK = b"testbench sanitizer"  # in the code, after the runtime's breakpoint and before its version
-_VERSION = 1
+_VERSIONS = (1, 2)
 _OWN_GLOBAL = "argument_count"  # of the runtime, which is compiled and linked like the other files
 _BREAKPOINT_SIZE = 8  # at most, with its loop
 _DESCRIPTION = struct.Struct("<8I")  # of a global, which both compilers put among the data
@@ -30,6 +30,7 @@ class Shadow:
     start: int
     breakpoints: tuple[range, ...]  # at which a failed check stops
     globals: tuple[tuple[Symbol, int], ...]  # each with the end of its redzone
+    marks_constants: bool  # whether the runtime knows `BEFORE_CONSTANT`
 
     @property
     def span(self) -> range:
@@ -63,7 +64,8 @@ def _globals(program: Program) -> list[tuple[Symbol, int]]:
                 continue
             fits = any(each.start <= start and start + padded <= each.end for each in program.sections)
             texts = [text_at(program, name), text_at(program, file)]
-            if fits and all(text and text.isprintable() for text in texts):
+            # UBSan's record of a file, a line and a column can look alike. A type follows, which is no name.
+            if fits and "\ufffd" not in texts[0] and all(text and text.isprintable() for text in texts):
                 found.append((Symbol(start, size, texts[0]), start + padded))
     return found
 
@@ -76,7 +78,7 @@ def find_shadow(program: Program) -> Shadow | None:
         return None
     section, at = marks[0]
     version, start = struct.unpack("<BI", section.data[at + len(_MARK) :][:5].ljust(5, b"\0"))
-    if version != _VERSION:
+    if version not in _VERSIONS:
         raise UsageError(
             f"{program.name} has another version's testbench_sanitizer.c: build it with this one's"
         )
@@ -89,7 +91,7 @@ def find_shadow(program: Program) -> Shadow | None:
             "or --gc-sections dropped their lists and the linker script needs KEEP(*(.init_array*))",
             program.name,
         )
-    return Shadow(start, tuple(stops), tuple(variables))
+    return Shadow(start, tuple(stops), tuple(variables), marks_constants=version > 1)
 
 
 def without_redzones(program: Program) -> list[Symbol]:

@@ -180,7 +180,7 @@ def test_what_cannot_work_is_refused(tmp_path):
     with pytest.raises(UsageError, match="add --cc gcc"):
         build("host", tmp_path / "server", sanitize=True)
     newer = tmp_path / "newer.elf"
-    newer.write_bytes(sanitized().read_bytes().replace(b"testbench sanitizer\1", b"testbench sanitizer\2"))
+    newer.write_bytes(sanitized().read_bytes().replace(b"testbench sanitizer\2", b"testbench sanitizer\3"))
     with pytest.raises(UsageError, match=r"another version's testbench_sanitizer\.c"):
         testbench.open_link(newer)
 
