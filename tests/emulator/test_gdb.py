@@ -135,6 +135,11 @@ def test_ctrl_c_ends_a_replay_that_is_halted_and_bad_packets_do_not(tmp_path):
             assert ask(b"g", checksum=0) is None
             for payload in b"m", b"mzz,1", b"m-4,4", b"P99=00", b"Pf=00", b"M0,1:0", b"z0,4,2", b"Z2,1":
                 assert ask(payload) == b"E01"
+            assert ask(b"p99") == ask(b"G00") == b"E01"
+            # All registers at once, with a new value for sp, which is also msp or psp.
+            registers, sp = ask(b"g"), b"00080020"
+            assert ask(b"G" + registers[: 8 * 13] + sp + registers[8 * 14 :]) == b"OK"
+            assert ask(b"pd") == sp
             assert ask(b"s").startswith(b"T05")
             process.send_signal(signal.SIGINT)
             assert process.wait(60) == 130

@@ -60,6 +60,8 @@ class GdbServer:
             "H": lambda _: "OK",
             "T": lambda _: "OK",
             "g": self._read_registers,
+            "G": self._write_registers,
+            "p": lambda text: self.halting.register(_numbers(text)[0]).hex(),
             "P": self._write_register,
             "m": self._read_memory,
             "M": self._write_memory,
@@ -170,6 +172,17 @@ class GdbServer:
 
     def _read_registers(self, _: str) -> str:
         return b"".join(map(self.halting.register, range(len(self.halting.registers)))).hex()
+
+    def _write_registers(self, text: str) -> str:
+        """Only those that differ, or the old value of `msp` would undo a new `sp`."""
+        data, old = bytes.fromhex(text), [*map(self.halting.register, range(len(self.halting.registers)))]
+        if len(data) != sum(map(len, old)):
+            return _REFUSED
+        for number, value in enumerate(old):
+            new, data = data[: len(value)], data[len(value) :]
+            if new != value:
+                self.halting.set_register(number, new)
+        return "OK"
 
     def _write_register(self, text: str) -> str:
         where, value = text.split("=")
