@@ -11,7 +11,7 @@ _COMMON = ("protocol", "board", "baud")
 _TARGETS = """\
 A target names the device under test:
   sim://             the simulated MCU
-  FILE.elf           firmware in the built-in emulator; also .hex, .uf2, .bin
+  FILE.elf           firmware in the built-in emulator; also .hex, .srec, .uf2, .bin
   qemu:FILE.elf      firmware in QEMU
   /dev/ttyACM0       a serial port; also COM3, usb:SERIAL or a pyserial URL
   exec:COMMAND       a program's standard input and output

@@ -1,7 +1,9 @@
 """Board files: a chip's memory, its UARTs and timers, and where its other registers are."""
 
+import bisect
 import difflib
 import tomllib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -15,6 +17,7 @@ VERSIONS = (1, 2)
 MAX_FILE_SIZE = 1 << 20
 MAX_UARTS = MAX_TIMERS = 16
 ALIGNMENT = 0x400  # Unicorn's smallest page
+SYSTEM_SPACE = range(0xE0000000, 0xE000F000)  # a Cortex-M's own registers
 DEFAULT_HERTZ = 100_000_000
 _BUILT_IN = Path(__file__).parent / "boards"
 
@@ -24,7 +27,7 @@ _TIMER_SIZE, _CLINT_SIZE, _PLIC_SIZE = 0x400, 0xC000, 0x201000
 _KEYS = ("version", "cpu", "qemu", "flash", "ram", "settings", "uart", "clock", "reset", "constants")
 _KEYS_OF_VERSION_2 = (
     *("uarts", "unmodelled", "initial", "hertz", "priority_bits", "systick_divider"),
-    *("timers", "bit_bands", "clint", "plic", "flash_programming"),
+    *("timers", "bit_bands", "clint", "plic", "flash_programming", "uf2_family"),
 )
 
 
@@ -82,6 +85,7 @@ class Board:
     bit_bands: tuple[tuple[range, int], ...]  # each alias, with the address of its first bit
     clint: tuple[range, int] | None  # with the hertz of its timer
     plic: range | None
+    uf2_family: int | None
 
     @property
     def interrupts(self) -> range:
@@ -91,21 +95,6 @@ class Board:
     def uart(self) -> Uart:
         return self.uarts[0]
 
-    @property
-    def registers(self) -> list[range]:
-        single = [*self.constants, *(self.reset or ())[:1]]
-        if self.clock:
-            single += [self.clock.register, self.clock.high or self.clock.register]
-        return [
-            *self.settings,
-            *self.unmodelled,
-            *(span for uart in self.uarts for span in uart.registers),
-            *(range(address, address + 1) for address in single),
-            *(span for span, _ in self.timers + self.bit_bands),
-            *(self.clint or ())[:1],
-            *filter(None, [self.plic]),
-        ]
-
     def uart_index(self, name: str) -> int:
         """Raises `UsageError` if the board has no UART of that name, in either case."""
         names = [uart.name for uart in self.uarts]
@@ -113,6 +102,16 @@ class Board:
             if known.lower() == name.lower():
                 return index
         raise UsageError(f"the board {self.name} has no UART {name}: it has {', '.join(names)}")
+
+
+def within(regions: Iterable[range], start: int, size: int) -> bool:
+    """Whether the regions together hold all `size` bytes from `start`."""
+    for region in sorted(regions, key=lambda region: region.start):
+        if region.start <= start <= region.stop:
+            if start + size <= region.stop:
+                return True
+            start, size = region.stop, start + size - region.stop  # the rest may be in the next one
+    return False
 
 
 def _interrupts(cpu: str) -> range:
@@ -241,6 +240,7 @@ def _board(top: _Table) -> Board:
         ),
         clint=(clint.span(_CLINT_SIZE), clint.number("hertz", least=1)) if clint else None,
         plic=top.table("plic").only("start").span(_PLIC_SIZE) if "plic" in top.content else None,
+        uf2_family=top.number("uf2_family") if "uf2_family" in top.content else None,
     )
     _check_layout(board, top)
     return board
@@ -253,19 +253,52 @@ def _check_layout(board: Board, top: _Table) -> None:
         raise top.error("timers", f"may have {MAX_TIMERS} entries at most")
     if board.cpu != "rv32" and (board.clint or board.plic):
         raise top.error("clint" if board.clint else "plic", "is for an RV32 board")
-    memory = sorted(board.flash + board.ram, key=lambda region: region.start)
-    for lower, upper in pairwise(memory):
-        if upper.start < lower.stop:
-            raise UsageError(f"{top.file}: two memory regions overlap at {upper.start:#010x}")
-    for block in board.registers:
-        if any(block.start < region.stop and region.start < block.stop for region in memory):
-            raise UsageError(f"{top.file}: the register at {block.start:#010x} lies in flash or RAM")
+    _check_overlaps(board)
     for address in board.initial:
         if not any(address in block for block in board.settings + board.unmodelled):
             raise top.error("initial", f"has {address:#010x}, which is not in settings or unmodelled")
     for alias, start in board.bit_bands:
         if any(start < other.stop and other.start < start + len(alias) // 32 for other, _ in board.bit_bands):
             raise top.error("bit_bands", f"has an alias among the addresses from {start:#010x}")
+
+
+def _check_overlaps(board: Board) -> None:
+    """Loose registers and UARTs may lie over a wider part, and are tried first. Nothing may lie on memory."""
+
+    def numbered(key: str, spans: Iterable[range]) -> list[tuple[str, range]]:
+        return [(key.format(index), span) for index, span in enumerate(spans)]
+
+    memory = numbered("flash[{}]", board.flash) + numbered("ram[{}]", board.ram)
+    parts = numbered("timers[{}]", (span for span, _ in board.timers))
+    parts += numbered("bit_bands[{}].alias", (span for span, _ in board.bit_bands))
+    if board.cpu != "rv32":
+        parts.insert(0, ("the processor's own registers", SYSTEM_SPACE))
+    if board.clint:
+        parts.append(("clint", board.clint[0]))
+    if board.plic:
+        parts.append(("plic", board.plic))
+    _check_apart(board, memory + parts)
+    _check_apart(board, [(f"uarts.{uart.name}", uart.span) for uart in board.uarts if uart.span])
+
+    single = [("constants", address) for address in board.constants]
+    if board.reset:
+        single.append(("reset", board.reset[0]))
+    if board.clock:
+        single += [("clock", board.clock.register), ("clock", board.clock.high or board.clock.register)]
+    registers = [(key, range(address, address + 1)) for key, address in single]
+    registers += numbered("settings[{}]", board.settings) + numbered("unmodelled[{}]", board.unmodelled)
+    for uart in board.uarts:
+        registers += [("uart" if uart.name == "uart" else f"uarts.{uart.name}", s) for s in uart.registers]
+    memory.sort(key=lambda region: region[1].start)
+    for key, span in registers:  # if it overlaps any memory, it overlaps the last that starts before its end
+        after = bisect.bisect_left(memory, span.stop, key=lambda region: region[1].start)
+        _check_apart(board, [*memory[max(after - 1, 0) : after], (key, span)])
+
+
+def _check_apart(board: Board, regions: list[tuple[str, range]]) -> None:
+    for (lower, below), (upper, above) in pairwise(sorted(regions, key=lambda region: region[1].start)):
+        if above.start < below.stop:
+            raise UsageError(f"{board.name}: {lower} and {upper} overlap at {above.start:#010x}")
 
 
 def _uarts(top: _Table, last_interrupt: int) -> tuple[Uart, ...]:

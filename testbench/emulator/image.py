@@ -1,15 +1,16 @@
 """Firmware fitted to a board: where it starts, and where its stack is."""
 
 import struct
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 
 from testbench.emulator.architecture import CORES, CORTEX_M
-from testbench.emulator.board import Board, built_in_boards, load_board
+from testbench.emulator.board import Board, built_in_boards, load_board, within
 from testbench.emulator.elf import load as load_elf
 from testbench.emulator.loader import combine, load_file
-from testbench.emulator.program import Program
+from testbench.emulator.program import Program, Section
 from testbench.errors import UsageError
 
 DEFAULT_BOARDS = {"cortex-m": "mps2-an385", "rv32": "virt-rv32"}
@@ -53,7 +54,7 @@ class Image:
         """
         reach = 0x100  # of a push, which faults before it moves sp
         lowest = address if address is not None and sp - reach <= address < sp else sp
-        in_ram = _within(self.board.ram, lowest, 0)
+        in_ram = within(self.board.ram, lowest, 0)
         if self.stack_limit is None:
             return not in_ram and any(0 < ram.start - lowest <= _LARGEST_FRAME for ram in self.board.ram)
         if not 0 < lowest < self.stack_limit:  # 0 is a stack pointer that has not been set yet
@@ -85,11 +86,12 @@ def load_image(
 
 
 def _fits(path: Path, board: Board, load: Sequence[str], named: tuple[Program, ...]) -> bool:
+    """Firmware that would start in the board's RAM is more likely for a chip that has flash there."""
     try:
-        _fit(path, board, load, named)
+        image = _fit(path, board, load, named)
     except UsageError:
         return False
-    return True
+    return within(board.flash or board.ram, image.start, 1)
 
 
 def _fit(path: Path, chosen: Board | None, load: Sequence[str], named: tuple[Program, ...]) -> Image:
@@ -97,7 +99,14 @@ def _fit(path: Path, chosen: Board | None, load: Sequence[str], named: tuple[Pro
     main = load_file(str(path), board)
     if not chosen and board.name != DEFAULT_BOARDS[main.architecture.family]:
         board = load_board(DEFAULT_BOARDS[main.architecture.family])
-    files = (main, *(load_file(text, board) for text in load))
+    kept = []
+    for part in (main, *(load_file(text, board) for text in load)):
+        rest, board = _take_settings(part, board)
+        if any(section.data for section in rest.sections):
+            kept.append(rest)
+        elif part is main:
+            raise UsageError(f"{main.name} holds only settings: give the firmware, and this file with --load")
+    files = tuple(kept)
     program = combine(files, named)
     core = _core(program, board)
     for part in files + named:
@@ -120,13 +129,30 @@ def _fit(path: Path, chosen: Board | None, load: Sequence[str], named: tuple[Pro
     return Image(program, files, board, core, start, sp, table, limit)
 
 
-def _within(regions: Iterable[range], start: int, size: int) -> bool:
-    for region in sorted(regions, key=lambda region: region.start):
-        if region.start <= start <= region.stop:
-            if start + size <= region.stop:
-                return True
-            start, size = region.stop, start + size - region.stop  # the rest may be in the next one
-    return False
+def _take_settings(program: Program, board: Board) -> tuple[Program, Board]:
+    """Data for the board's `settings`, such as an STM32's option bytes, becomes what those hold at first."""
+    taken = [part for part in program.sections if _is_setting(part, board)]
+    if not taken:
+        return program, board
+    initial = dict(board.initial)
+    for section in taken:
+        for address, byte in enumerate(section.data, section.load_address):
+            word, shift = address & ~3, 8 * (address % 4)
+            initial[word] = initial.get(word, 0) & ~(0xFF << shift) | byte << shift
+    return _without(program, tuple(taken)), replace(board, initial=initial)
+
+
+def _is_setting(section: Section, board: Board) -> bool:
+    return bool(section.data) and within(board.settings, section.load_address, len(section.data))
+
+
+@lru_cache(maxsize=8)  # since other caches know a program by its identity
+def _without(program: Program, sections: tuple[Section, ...]) -> Program:
+    return replace(
+        program,
+        sections=[part for part in program.sections if part not in sections],
+        code=[part for part in program.code if part not in sections],
+    )
 
 
 def _core(program: Program, board: Board) -> str:
@@ -143,12 +169,14 @@ def _core(program: Program, board: Board) -> str:
 def _check_memory(program: Program, board: Board) -> None:
     regions = board.flash + board.ram
     for section in program.sections:
+        if _is_setting(section, board):  # in a file of symbols
+            continue
         places = [
             ("is loaded", section.load_address, len(section.data)),
             ("runs", section.start, section.size),
         ]
         for verb, start, size in places:
-            if size and not _within(regions, start, size):
+            if size and not within(regions, start, size):
                 has = ", ".join(f"{region.start:#010x}-{region.stop - 1:#010x}" for region in regions)
                 raise _DoesNotFit(
                     f"{section.name} of {program.name} {verb} at {start:#010x}-{start + size - 1:#010x}, "
@@ -163,7 +191,7 @@ def _cortex_m_start(program: Program, board: Board, first: Program) -> tuple[int
         sp, reset = struct.unpack("<II", first.loaded_at(table, 8).ljust(8, b"\0"))
         if not (reset & 1 and program.is_code(reset - 1)):
             continue
-        if _within(board.ram, sp - 4, 4):
+        if within(board.ram, sp - 4, 4):
             return reset - 1, sp & ~3, table
         if table == lowest:
             raise _DoesNotFit(

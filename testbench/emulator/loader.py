@@ -8,44 +8,68 @@ from itertools import pairwise
 from pathlib import Path
 
 from testbench.emulator.architecture import CORES, CORTEX_M, RV32, WORD
-from testbench.emulator.board import Board
+from testbench.emulator.board import Board, within
 from testbench.emulator.elf import ELF_MAGIC, parse_elf, read_firmware
-from testbench.emulator.formats import UF2_MAGIC, Blocks, read_hex, read_uf2
+from testbench.emulator.formats import UF2_MAGIC, Blocks, join, read_hex, read_srec, read_uf2
 from testbench.emulator.program import Program, Section
 from testbench.errors import UsageError
 from testbench.files import read_text
 
-_HEX_SUFFIXES = (".hex", ".ihex", ".ihx")
+_TEXT_READERS = {
+    **dict.fromkeys((".hex", ".ihex", ".ihx"), read_hex),
+    **dict.fromkeys((".srec", ".s19", ".s28", ".s37", ".mot"), read_srec),
+}
 
 
 def load_file(text: str, board: Board) -> Program:
     """The file that `text` names, as FILE or FILE@ADDRESS. Raises `UsageError`.
 
-    An ELF, Intel HEX or UF2 file holds its own addresses. A raw binary goes to ADDRESS, or else to the start
-    of the board's flash. Only an ELF tells its processor; the others are taken to be for the board's.
+    A raw binary goes to ADDRESS, or else to the start of the board's flash; the other formats hold their own
+    addresses. Only an ELF tells its processor; the others are taken to be for the board's.
     """
     path, address = _split_address(text)
     content, name, entry = read_firmware(path), str(path), None
-    is_hex = path.suffix.lower() in _HEX_SUFFIXES
-    if address is not None and (is_hex or content.startswith((ELF_MAGIC, UF2_MAGIC))):
+    text_reader = _TEXT_READERS.get(path.suffix.lower())
+    if address is not None and (text_reader or content.startswith((ELF_MAGIC, UF2_MAGIC))):
         raise UsageError(f"{path} holds its own addresses: give it without @{address:#x}")
     if content.startswith(ELF_MAGIC):
         return parse_elf(content, name)
     blocks: Blocks
     if content.startswith(UF2_MAGIC):
-        blocks = read_uf2(content, name)
-    elif is_hex:
-        blocks, entry = read_hex(read_text(path), name)
+        blocks = _for_board(read_uf2(content, name), board, name)
+    elif text_reader:
+        blocks, entry = text_reader(read_text(path), name)
     elif address is not None or path.suffix.lower() == ".bin":
         blocks = [((board.flash or board.ram)[0].start if address is None else address, content)]
     else:
         raise UsageError(
-            f"{path} is not an ELF file or a UF2 file: name Intel HEX as .hex, and a raw binary as .bin, "
-            "or give it as FILE@ADDRESS"
+            f"{path} is not an ELF file or a UF2 file: name Intel HEX as .hex, S-records as .srec, "
+            "and a raw binary as .bin, or give it as FILE@ADDRESS"
         )
     if not (blocks and content):
         raise UsageError(f"{path} holds nothing to load")
     return _from_blocks(name, tuple(blocks), entry, board.cpu == RV32.family)
+
+
+def _for_board(families: dict[int, Blocks], board: Board, name: str) -> Blocks:
+    """A chip takes the blocks of its own family. Where that is not known, the addresses may tell."""
+    if board.uf2_family in families:
+        return join(families[board.uf2_family] + families.get(0, []), name)
+    fitting = {
+        family: blocks
+        for family, blocks in families.items()
+        if all(within(board.flash + board.ram + board.settings, at, len(data)) for at, data in blocks)
+    }
+    if not fitting:  # whoever checks the memory will say what lies outside it
+        return next(iter(families.values()), [])
+    try:
+        return join((block for blocks in fitting.values() for block in blocks), name)
+    except UsageError:
+        listed = " and ".join(f"{family:#010x}" for family in fitting)
+        raise UsageError(
+            f"{name} has firmware for the families {listed} at the same addresses: name your chip's "
+            "as uf2_family in a board file"
+        ) from None
 
 
 def _split_address(text: str) -> tuple[Path, int | None]:

@@ -53,6 +53,39 @@ def test_a_board_with_another_processor(core, board):
         EmulatorLink(probe(core), str(board))
 
 
+def test_only_a_board_whose_flash_holds_the_firmware_is_suggested():
+    with pytest.raises(UsageError, match=r"it fits .*stm32f4"):
+        EmulatorLink(probe("m3", "-DSTM32", flash=0x08000000))
+    # An RP2040 has its flash where an STM32F4 has some RAM.
+    with pytest.raises(UsageError, match="give your own board file") as caught:
+        EmulatorLink(probe("m0", flash=0x10000000))
+    assert "stm32" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [
+        ("timers = [{ start = 0xe000e000, interrupt = 1 }]", r"own registers and timers\[0\] overlap"),
+        (
+            "settings = [{ start = 0x20000ffc, size = 8 }]",
+            r"ram\[0\] and settings\[0\] overlap at 0x20000ffc",
+        ),
+        ("constants = { 0x20000010 = 1 }", r"ram\[0\] and constants overlap at 0x20000010"),
+        ("bit_bands = [{ start = 0, size = 4, alias = 0x20000000 }]", r"and bit_bands\[0\]\.alias overlap"),
+        ('uarts.B = { type = "cmsdk", start = 0x40004010, interrupt = 1 }', r"uarts\.A and uarts\.B overlap"),
+    ],
+)
+def test_parts_of_a_board_that_overlap_are_named(tmp_path, parts, message):
+    path = tmp_path / "board.toml"
+    lines = [
+        'version = 2\ncpu = "cortex-m3"\nram = [{ start = 0x20000000, size = 0x1000 }]',
+        'uarts.A = { type = "cmsdk", start = 0x40004000, interrupt = 0 }',
+    ]
+    path.write_text("\n".join([*lines, parts]), "utf-8")
+    with pytest.raises(UsageError, match=message):
+        load_board(str(path))
+
+
 def test_a_file_cut_anywhere(tmp_path):
     content, path = probe().read_bytes(), tmp_path / "cut.elf"
     for size in [*range(4, 120, 7), *range(120, len(content), 5003), len(content) - 1]:
@@ -106,8 +139,10 @@ def test_damage_gives_an_error_or_a_poorer_report(tmp_path, cpu):
         ("status = 0x40011000", "status = 0x40011004", "uart.status must be another register"),
         ("0x20000 }", "0x20001 }", r"ram\[0\].start and size must be multiples of 0x400"),
         ("0x20000000", "0xffff0000", "past the end of the address space"),
-        ("0x20000000", "0x08000400", "overlap at 0x08000400"),
-        ("0x20000000", "0x40010000", "the register at 0x40011000 lies in flash or RAM"),
+        ("0x20000000", "0x08000400", r"flash\[0\] and ram\[0\] overlap at 0x08000400"),
+        ("0x20000000", "0x40010000", r"ram\[0\] and constants overlap at 0x40023800"),
+        ("0x20000000", "0xe0000000", r"ram\[0\] and the processor's own registers overlap at 0xe0000000"),
+        ("0x08000000", "0xe000e000", r"own registers and flash\[0\] overlap at 0xe000e000"),
         ("ram = [{ start = 0x20000000, size = 0x20000 }]", "ram = 5", "ram must be a list"),
         ("0x40023800 =", "rcc =", "constants.rcc is not an address"),
     ],

@@ -1,4 +1,4 @@
-"""Intel HEX, UF2 and raw binaries, alone and together, in our emulator and in QEMU."""
+"""Intel HEX, S-records, UF2 and raw binaries, alone and together, in our emulator and in QEMU."""
 
 import random
 import shutil
@@ -10,17 +10,16 @@ import pytest
 
 from testbench.emulator.image import load_image
 from testbench.emulator.link import EmulatorLink
+from testbench.emulator.machine import Machine
 from testbench.emulator.qemu import QemuLink
 from testbench.errors import UsageError
 from testbench.targets.target import parse_target
 from tests.builds import built
 from tests.emulator.assembly import link_text
-from tests.emulator.probes import ask, crash, functions, probe, word
-from tests.emulator.test_qemu import exchange, stop_after
+from tests.emulator.images import as_hex, as_srec, as_uf2, convert, flat
+from tests.emulator.probes import STM32_BOARD, ask, crash, functions, probe, word
+from tests.emulator.qemu_sessions import exchange, needs_qemu, stop_after
 
-needs_qemu = pytest.mark.skipif(
-    not (shutil.which("qemu-system-arm") and shutil.which("qemu-system-riscv32")), reason="needs QEMU"
-)
 BOARDS = {"m3": "mps2-an385", "rv32": "virt-rv32"}
 APPLICATION = 0x8000
 BOOTLOADER = f"""
@@ -37,49 +36,12 @@ start:
 """
 
 
-def flat(elf):
-    """The lowest address, and the bytes from there on."""
-    program = load_image(elf).elf
-    start, data = program.lowest_address, b""
-    for section in sorted(program.sections, key=lambda section: section.load_address):
-        if section.data:
-            data = data.ljust(section.load_address - start, b"\xff") + section.data
-    return start, data
-
-
-def as_hex(start, data):
-    def record(kind, offset, body):
-        fields = struct.pack(">BHB", len(body), offset, kind) + body
-        return f":{fields.hex()}{-sum(fields) & 0xFF:02x}\n".upper()
-
-    rows = [
-        record(4, 0, struct.pack(">H", start + at >> 16)) + record(0, start + at & 0xFFFF, data[at : at + 16])
-        for at in range(0, len(data), 16)
-    ]
-    return "".join([*rows, record(1, 0, b"")]).encode()
-
-
-def as_uf2(start, data, flags=0x2000, family=0xE48BFF56):
-    parts = [data[at : at + 256] for at in range(0, len(data), 256)]
-    magic = 0x0A324655, 0x9E5D5157
-    return b"".join(
-        struct.pack("<8I476sI", *magic, flags, start + 256 * n, 256, n, len(parts), family, part, 0x0AB16F30)
-        for n, part in enumerate(parts)
-    )
-
-
-def convert(elf, out):
-    start, data = flat(elf)
-    out.write_bytes({".hex": as_hex, ".uf2": as_uf2, ".bin": lambda _, data: data}[out.suffix](start, data))
-    return out
-
-
 @pytest.fixture
 def bootloader(tmp_path):
     return link_text(tmp_path, BOOTLOADER, ".text 0 : { *(.vectors) *(.text) }")
 
 
-@pytest.mark.parametrize("suffix", [".hex", ".bin", ".uf2"])
+@pytest.mark.parametrize("suffix", [".hex", ".srec", ".bin", ".uf2"])
 def test_each_format_runs_and_symbols_name_the_stop(tmp_path, boot, cpu, suffix):
     path, request = convert(probe(cpu), tmp_path / f"probe{suffix}"), b"r" + word(0x9000_0000)
     bare = boot(path, board=BOARDS[cpu])
@@ -106,7 +68,7 @@ def test_qemu_runs_them_too(tmp_path, cpu, suffix):
 
 @pytest.mark.skipif(not shutil.which("arm-none-eabi-objcopy"), reason="needs GNU binutils for Arm")
 def test_what_objcopy_writes_loads_as_the_elf_does(tmp_path):
-    for kind, name in ("ihex", "a.hex"), ("binary", "a.bin"):
+    for kind, name in ("ihex", "a.hex"), ("srec", "a.s19"), ("binary", "a.bin"):
         subprocess.run(["arm-none-eabi-objcopy", "-O", kind, probe(), tmp_path / name], check=True)
         image = load_image(tmp_path / name).elf
         for section in load_image(probe()).elf.sections:
@@ -157,10 +119,12 @@ def test_the_commands_take_a_hex_file_with_symbols(tmp_path, cli):
     assert done.stdout.count("--load=") == 2
 
 
-def test_a_hex_file_as_people_save_it(tmp_path):
-    path = convert(probe(), tmp_path / "probe.hex")
+@pytest.mark.parametrize("name", ["probe.hex", "probe.srec"])
+@pytest.mark.parametrize("end", ["", "\x1a", "\x1a" * 100 + "\n"], ids=["plain", "Ctrl-Z", "padded"])
+def test_a_text_file_as_people_save_it(tmp_path, name, end):
+    path = convert(probe(), tmp_path / name)
     clean = load_image(path).elf.sections
-    text = "\n" + path.read_text().lower().replace("\n", " \n\n")
+    text = "\n" + path.read_text().lower().replace("\n", " \n\n") + end
     for encoding in "utf-8-sig", "utf-16":
         path.write_text(text, encoding=encoding, newline="\r\n")
         assert load_image(path).elf.sections == clean
@@ -177,6 +141,51 @@ def test_uf2_blocks_that_are_not_firmware_are_left_out(tmp_path):
     assert load_image(path).elf.sections == clean
 
 
+@pytest.mark.parametrize("name", ["probe.hex", "probe.srec", "probe.uf2"])
+def test_bytes_that_a_file_gives_twice_are_no_conflict(tmp_path, name):
+    path = convert(probe(), tmp_path / name)
+    clean = load_image(path).elf.sections
+    path.write_bytes(path.read_bytes() * 2)
+    assert load_image(path).elf.sections == clean
+
+
+def test_the_segments_of_intel_hex(tmp_path):
+    path = tmp_path / "segment.hex"
+    path.write_text(":020000021000EC\n:02000400AABB95\n:00000001FF")
+    assert load_image(probe(), load=[str(path)]).elf.loaded_at(0x10004, 4) == b"\xaa\xbb"
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+def test_of_two_uf2_families_the_one_for_the_boards_memory_is_loaded(tmp_path, is_first):
+    path = convert(probe(), tmp_path / "probe.uf2")
+    clean = load_image(path).elf.sections
+    ours, other = path.read_bytes(), as_uf2(0x08000000, bytes(600), family=0x57755A57)
+    path.write_bytes(ours + other if is_first else other + ours)
+    assert load_image(path).elf.sections == clean
+
+
+def test_a_board_names_its_uf2_family(tmp_path):
+    path, board = tmp_path / "both.uf2", tmp_path / "board.toml"
+    start, data = flat(probe())
+    path.write_bytes(as_uf2(start, bytes(600), family=0x1234) + as_uf2(start, data, family=0x5678))
+    with pytest.raises(UsageError, match=r"families 0x00001234 and 0x00005678.*uf2_family"):
+        load_image(path)
+    text = STM32_BOARD.read_text("utf-8").replace("0x08000000", "0")
+    board.write_text(text.replace("version = 1", "version = 2\nuf2_family = 0x5678"), "utf-8")
+    assert load_image(path, str(board)).elf.loaded_at(start, len(data)) == data
+
+
+@pytest.mark.parametrize(("board", "address"), [("stm32f1", 0x1FFFF800), ("stm32f4", 0x1FFFC000)])
+@pytest.mark.parametrize("is_apart", [False, True], ids=["in the image", "in a file of their own"])
+def test_option_bytes_are_loaded(tmp_path, board, address, is_apart):
+    path, options = tmp_path / "a.hex", tmp_path / "options.hex"
+    content = as_hex(0x08000000, struct.pack("<IIH", 0x20001000, 0x08000009, 0xE7FE))  # a loop, at 8
+    options.write_bytes(as_hex(address, b"\xa5\x5a\xfe\x01"))
+    path.write_bytes(content if is_apart else content.removesuffix(b":00000001FF\n") + options.read_bytes())
+    machine = Machine(load_image(path, board, load=[str(options)] if is_apart else []))
+    assert machine.memory.word(address) == 0x01FE5AA5
+
+
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
@@ -185,6 +194,13 @@ def test_uf2_blocks_that_are_not_firmware_are_left_out(tmp_path):
         ("a.hex", lambda data: b"\xff\xd8" + data, "line 1: not a record"),
         ("a.hex", lambda _: b":00000001FF", "holds nothing"),
         ("a.hex", lambda _: as_hex(0x08000000, bytes(16)), r"0x08000000.*outside the memory.*--board"),
+        ("a.hex", lambda data: data + as_hex(0x60, b"other"), "two different values for 0x00000060"),
+        ("a.hex", lambda data: data + data[:100].rpartition(b":")[0], "cut short"),
+        ("a.srec", lambda data: data + as_srec(0x60, b"other"), "two different values for 0x00000060"),
+        ("a.srec", lambda data: data[: data.rindex(b"S")], "cut short"),
+        ("a.srec", lambda data: data.replace(b"S31500000010", b"S31500000011"), "line 3: .*wrong checksum"),
+        ("a.srec", lambda data: data.replace(b"S7", b"S5030001FB\nS7"), "line .* counts 1 record"),
+        ("a.uf2", lambda data: data + as_uf2(0x60, b"other"), "two different values for 0x00000060"),
         ("a.uf2", lambda data: data[:-1], "cut short: it ends within a block"),
         ("a.uf2", lambda data: data[:1024], r"cut short: it has 2 of \d+ blocks"),
         ("a.uf2", lambda data: data[:-1] + b"?", "damaged"),
@@ -199,7 +215,16 @@ def test_a_bad_file(tmp_path, name, change, message):
         load_image(path)
 
 
-def test_damage_is_never_a_traceback(tmp_path):
+def test_damaged_s_records_are_never_a_traceback(tmp_path):
+    dice, path = random.Random(0), tmp_path / "a.srec"
+    for _ in range(300):
+        fields = bytes([(size := dice.randrange(7)) + 1, *dice.randbytes(size)])
+        path.write_text(f"S{dice.randrange(10)}{fields.hex()}{~sum(fields) & 0xFF:02x}\nS9030000FC")
+        with pytest.raises(UsageError):
+            load_image(path)
+
+
+def test_damaged_hex_is_never_a_traceback(tmp_path):
     dice, path = random.Random(0), tmp_path / "a.hex"
     for _ in range(300):
         fields = bytes([size := dice.choice([0, 1, 2, 4]), 0, 0, dice.randrange(7), *dice.randbytes(size)])
