@@ -4,13 +4,14 @@ import random
 import time
 from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from testbench.campaign.job import EpochResult
 from testbench.connection import connect
-from testbench.errors import DeviceError, DeviceTimeout, LinkClosed
+from testbench.errors import DeviceError, DeviceReset, DeviceTimeout, Evidence, LinkClosed
 from testbench.links.base import protocol_of
 from testbench.targets.target import Target
 
@@ -104,7 +105,8 @@ class Load:
         tally = self._tally
         progress = len(tally.latencies), tally.bytes_moved
         try:
-            step()
+            with self._minding_restarts():
+                step()
         except DeviceError as error:
             tally.errors += 1
             tally.first_error = tally.first_error or str(error)
@@ -120,6 +122,20 @@ class Load:
         else:
             if progress != (len(tally.latencies), tally.bytes_moved):  # a step may have nothing to send
                 self._timeouts.clear()
+
+    @contextmanager
+    def _minding_restarts(self) -> Iterator[None]:
+        """Emulated firmware can boot again so quickly that no reply is missed."""
+        emulator = self._device.link.emulator
+        try:
+            yield
+        except DeviceError:
+            if not (emulator and (restart := emulator.take_restart())):
+                raise
+        else:
+            restart = emulator.take_restart() if emulator else None
+        if restart:
+            raise DeviceReset("the device restarted", Evidence(stop=restart))
 
     def _time_requests(self, alive: Alive) -> None:
         request = self._workload.request()

@@ -17,6 +17,7 @@ class Capacity:
     answered: int = 0  # the largest that got its reply, which does not show that all of it arrived
     dropped: int | None = None  # the smallest that was not served
     overflow: Failure | None = None  # the first harm that a payload did while the limit was searched for
+    overhead: int = 0  # bytes of the advertised size that the framing takes
 
     @property
     def promised(self) -> int:

@@ -1,6 +1,5 @@
 """What a rig has seen of a device that is no fault, but that says how much a pass covers."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -10,10 +9,6 @@ class Resync(StrEnum):
 
     SKIPS = "the device skips all of a frame that is too large"
     HUNTS = "the device gives up a frame that is too large, and looks for the next start inside it"
-
-
-def never_accepted_text(refused: Mapping[str, str]) -> str:
-    return "never accepted: " + "; ".join(f"{name}, which got {error}" for name, error in refused.items())
 
 
 @dataclass
@@ -37,7 +32,7 @@ class Observed:
         return {name: error for name, error in self.refused.items() if name not in self.accepted}
 
     def warnings(self) -> list[str]:
-        return [never_accepted_text(refused)] if (refused := self.never_accepted) else []
+        return [f"never accepted: {name}, which got {error}" for name, error in self.never_accepted.items()]
 
     def doubt(self) -> str:
         """Why a run with no failure is no pass. Empty if it is one."""

@@ -9,7 +9,7 @@ from testbench.checks.check import Check, Effort
 from testbench.checks.expectation import Forbidden
 from testbench.checks.failure import ContractViolation, Failure, Skip
 from testbench.checks.limits import Capacity
-from testbench.checks.observed import Observed, never_accepted_text
+from testbench.checks.observed import Observed
 from testbench.checks.rig import DEFAULT_TIMEOUT
 from testbench.links.base import Link, protocol_of
 
@@ -152,7 +152,7 @@ class Runner:
             outcome = Outcome.EXPECTED_FAILURE if expected else Outcome.WARNING if lenient else Outcome.FAILED
             return CheckResult(check, outcome, failure=replace(violation.failure, clause=check.clause))
         if refused:
-            remark = "; ".join(filter(None, [never_accepted_text(refused), result.remark]))
+            remark = "; ".join(filter(None, [f"never accepted: {', '.join(refused)}", result.remark]))
             outcome = Outcome.FAILED if self.settings.strict else Outcome.WARNING
             if result.outcome is Outcome.SKIPPED:
                 outcome = Outcome.SKIPPED

@@ -68,7 +68,9 @@ def _revive(channel: Channel, ping: bytes | None, timeout: float) -> Triage:
             if (reply := channel.receive(deadline)) is not None:
                 if channel.is_restart(reply):
                     return of_restart(evidence)
-                return Triage(Symptom.LOST_REQUEST, "no reply, but a later request got one", evidence)
+                return Triage(
+                    Symptom.LOST_REQUEST, "no reply, but a ping that was sent after it got one", evidence
+                )
         channel.start(timeout)
     except DeviceTimeout as error:
         evidence = replace(evidence, stop=evidence.stop or error.evidence.stop)
@@ -78,6 +80,8 @@ def _revive(channel: Channel, ping: bytes | None, timeout: float) -> Triage:
         return of_error(error)
     if not channel.has_sessions:
         return Triage(
-            Symptom.LOST_REQUEST, "no reply, nor to the next request, but a later one got one", evidence
+            Symptom.LOST_REQUEST,
+            "no reply, nor to a ping that was sent after it, but a later ping got one",
+            evidence,
         )
     return Triage(Symptom.NEEDS_HANDSHAKE, "no reply until a new session was started", evidence)

@@ -100,9 +100,9 @@ class Target:
         # Each kind is imported as it is needed: Unicorn and numpy are slow to load.
         match self.kind:
             case TargetKind.SIM:
+                from testbench.links.functions import load_functions
                 from testbench.links.simulated import SimulatorLink
                 from testbench.links.simulated_uart import UartLink
-                from testbench.targets.functions import load_functions
 
                 if "functions" in options:
                     options["functions"] = load_functions(options["functions"])
@@ -184,7 +184,7 @@ def _is_firmware(address: str) -> bool:
     """By its name too, so that a missing or wrong file is not reported as a missing port."""
     if "://" in address or address.startswith("usb:"):
         return False
-    suffixes = ".elf", ".axf", ".out", ".o", ".bin", ".hex", ".uf2"
+    suffixes = ".elf", ".axf", ".out", ".o", ".bin", ".hex", ".uf2", ".srec", ".s19", ".s28", ".s37", ".mot"
     file = re.sub(r"@\w+$", "", address)  # a raw binary may have its address
     return file.lower().endswith(suffixes) or os.path.isfile(file)  # noqa: PTH113 (it never raises)
 

@@ -1,8 +1,8 @@
 """A framing: how payloads are told apart in a stream of bytes. It knows nothing of what they mean."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from testbench.wire.damage import Damage
@@ -65,6 +65,8 @@ class FrameMap:
     escapes: Sequence[range] = ()  # in order
     padding: Sequence[range] = ()  # legal bytes that stand for nothing, in order
     fault: Fault | None = None  # why the frame is dropped
+    encoding: str = ""  # such as "base64", where the bytes on the wire only spell those of the frame
+    decoded: Mapping[str, bytes] = field(default_factory=dict)  # then, what the framing's own fields hold
 
 
 class Framing(ABC):
@@ -74,6 +76,7 @@ class Framing(ABC):
     damage_kinds: The kinds of damage that `encode` can do, beside those of any line.
     special_bytes: Delimiters and escapes: the bytes that a payload cannot hold as they are.
     forbidden_bytes: Those that a payload should not hold at all, since nothing escapes them.
+    ignored_bytes: Those that a receiver drops wherever they stand unescaped.
     checksum_size: In bytes; 0 if there is no checksum, so that a receiver cannot notice a flipped bit.
     max_payload: The longest payload that `encode` takes, if there is a limit.
     empty_frame: Bytes that a receiver skips between frames, if there are any.
@@ -89,6 +92,7 @@ class Framing(ABC):
     damage_kinds: Sequence[str] = ()
     special_bytes: bytes = b""
     forbidden_bytes: bytes = b""
+    ignored_bytes: bytes = b""
     checksum_size: int = 0
     max_payload: int | None = None
     empty_frame: bytes = b""

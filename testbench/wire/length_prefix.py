@@ -265,7 +265,8 @@ class _HostDecoder(SearchingDecoder):
             event = framing.read(0, bytes(held[start:]))
             if isinstance(event, Frame) and self._is_message(event.payload):
                 self._matches.append(Match(start, end, event.payload))
-                if self._follows_text(start):
+                # With no checksum, text and a short frame may be the start of a longer frame.
+                if self._follows_text(start) and (framing.checksum_size or end >= self._awaited):
                     return end
         if self._matches:
             return self._matches[-1].end if end >= self._awaited else 0

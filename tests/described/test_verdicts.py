@@ -2,6 +2,7 @@
 
 import json
 import random
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
@@ -13,6 +14,7 @@ from testbench.fuzz.player import Player
 from testbench.protocols.base.simulator import MessageSimulator
 from testbench.wire.damage import Damage, DamageKind
 from testbench.wire.frames import Dropped, Frame
+from testbench.wire.length_prefix import LengthPrefix
 from tests.described import broken
 from tests.described.protocols import APP, app, app_text, described, link_to
 
@@ -52,9 +54,10 @@ def test_a_device_that_refuses_all_but_the_ping_gets_no_verdict(check, flags):
 def test_a_request_that_was_never_accepted_is_a_warning_in_every_report(check, name):
     locked = "def set_speed(): return NO"
     done, document, junit = check(locked, "--only", name, "--seed", 1)
-    named = "never accepted: set_speed, which got error refused(code=7)"
+    named = "never accepted: set_speed"
     assert done.returncode == 0
     assert f"warning  {name}: {named}" in done.stdout
+    assert f"warning: {named}, which got error refused(code=7)" in done.stdout
     assert document["never_accepted"] == {"set_speed": "error refused(code=7)"}
     assert document["checks"][0]["never_accepted"] == document["never_accepted"]
     assert named in junit.find(".//testcase/system-out").text
@@ -177,6 +180,22 @@ def test_the_fuzzer_does_not_blame_a_device_that_hunts(device):
     mutator = Mutator(rng, generator, player.grammar.damage_kinds)
     for _ in range(200):
         assert player.play(mutator.mutated(generator.large_case())).failure is None
+
+
+def test_a_receiver_may_keep_a_bare_control_byte_that_ours_drops():
+    device = app('{ kind = "hdlc" }').simulator()
+    link = link_to(device)
+    link.traits = replace(link.traits, protocol=app('{ kind = "hdlc", escaped = "11 13" }'))
+    rig = link.traits.protocol.rig(link, 1)
+    rig.begin()
+    assert rig.send(b"\2\0abc", Damage(DamageKind.INSERT, 3, data=b"\x13")) is None
+    assert rig.transcript.exchanges[-1].topic == "a bare control byte"
+
+
+def test_with_no_start_and_no_checksum_a_reply_is_not_taken_for_text_and_a_shorter_one():
+    framing, payload = LengthPrefix(), b"s#s" + b"a" * 35
+    events = framing.decoder(64, lambda each: each.startswith(b"s")).feed(framing.encode(payload))
+    assert events == [Frame(0, 39, payload)]
 
 
 def test_a_device_that_hunts_may_not_serve_what_is_not_there():

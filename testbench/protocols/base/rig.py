@@ -180,6 +180,8 @@ class MessageRig(Rig):
     ) -> list[Expectation]:
         self._require_safe(exchange.probe, events, exchange.payload or b"")
         self._require_recovery(exchange.probe, events)
+        if any(byte in exchange.probe for byte in self.protocol.framing.ignored_bytes):
+            return [anything("a bare control byte", DAMAGE)]  # RFC 1662 drops it, and many receivers keep it
         frames = _frames(events)
         expected = reading.allow_for_busy(self.protocol, exchange.probe, frames, expected)
         if self.protocol.framing.may_hunt:

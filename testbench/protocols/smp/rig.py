@@ -44,8 +44,6 @@ _ENDS_PLAINLY = re.compile(
 class Buffers(Capacity):
     """The advertised size is not the usable one, since the packet's length and CRC share the buffer."""
 
-    overhead: int = 0
-
     @property
     def promised(self) -> int:
         stated = self.advertised - self.overhead if self.advertised else ONE_LINE
@@ -54,6 +52,9 @@ class Buffers(Capacity):
     def __str__(self) -> str:
         if self.advertised is None and self.served:
             return f"{'' if self.exact else 'at least '}{self.served:,} bytes; no size is advertised"
+        if self.advertised and self.overhead and self.exact == self.advertised - self.overhead:
+            shared = f"the packet's length and CRC take {self.overhead} of the advertised {self.advertised:,}"
+            return f"{self.exact:,} bytes, as {shared}"
         return super().__str__()
 
 
