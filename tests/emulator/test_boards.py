@@ -183,11 +183,11 @@ def test_in_a_campaign_dma_costs_only_the_cases_that_meet_it(cli, tmp_path):
 
 
 @pytest.mark.slow
-def test_check_lists_the_assumptions_and_repeats_them_in_a_failure(cli):
+def test_check_tells_the_assumptions_of_the_boot_once(cli):
     firmware = stm32f4("-DPLL", bug="unknown-type-hang")
     done = cli("check", firmware, "--board", "stm32f4", "--only", "unknown-type-code")
     assert done.returncode == 1
-    assert "this follows the emulator's assumption that bit 25 of 0x40023800 becomes 1" in done.stdout
+    assert done.stdout.count("bit 25 of 0x40023800 becomes 1") == 1
     assert "\nassumed: bit 25 of 0x40023800 becomes 1" in done.stdout
 
 

@@ -54,7 +54,7 @@ def test_a_broken_device_fails(name, protocol, device):
 def test_the_usable_size_is_found_beside_the_advertised_one():
     assert (
         results(link_to(Device()), "buffer-size")["buffer-size"].remark
-        == "380 bytes, though 384 are advertised"
+        == "380 bytes, as the packet's length and CRC take 4 of the advertised 384"
     )
     failure = results(link_to(broken.has_less_room_than_it_says()), "buffer-size")["buffer-size"].failure
     assert failure.happened.endswith("the usable size is 376 bytes, though 384 are advertised")
