@@ -157,6 +157,8 @@ def run(args: argparse.Namespace) -> int:
     console.line()
     for assumption in progress.assumptions:
         console.line(f"assumed: {printable(assumption)}")
+    if progress.observed.resync:
+        console.line(progress.observed.resync)
     for remark in report.remarks():
         console.line(f"{console.paint('warning', YELLOW)} {printable(remark)}")
     caveat = report.calls.caveat()
@@ -175,6 +177,6 @@ def run(args: argparse.Namespace) -> int:
     if campaign.failures:
         return max(failure.exit_status for failure in campaign.failures)
     if doubt := report.doubt():
-        print(f"testbench: {doubt}", file=sys.stderr)
+        print(f"testbench: {printable(doubt)}", file=sys.stderr)
         return 2
     return 0

@@ -44,6 +44,9 @@ def run(args: argparse.Namespace) -> int:
     console, failing, unknown = Console(), 0, 0
     with ExitStack() as stack:
         link = stack.enter_context(target.speaking(protocol).open())
+        at_boot = link.emulator.assumptions() if link.emulator else ()
+        for assumption in at_boot:
+            console.line(f"assumed: {printable(assumption)}")
         rehearsal = None
         if args.gdb is not None:
             from testbench.emulator.debug.sessions import Rehearsal
@@ -69,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
             failing += failure is not None
             verdict = console.paint("still fails", RED) if failure else console.paint("passes", GREEN)
             console.line(f"{verdict} {name}" + (f": {printable(finding.cause)}" if finding.cause else ""))
-            console.block(failure.lines() if failure else [])
+            console.block(failure.without_assumptions(at_boot).lines() if failure else [])
             if rehearsal:
                 rehearsal.debug(gdb_flag.listen(args.gdb, target, link, stack))
     tally = f"{failing} of {count(len(findings), 'finding')} still there on {printable(args.target)}"

@@ -17,6 +17,7 @@ from typing import Any
 
 from testbench.campaign.job import EpochResult, WorkerFailure
 from testbench.campaign.pool import Pool
+from testbench.checks.observed import Observed
 from testbench.errors import UsageError
 from testbench.files import write_atomically
 from testbench.fuzz.fuzzer import Discovery, Fuzzer, Plan
@@ -61,6 +62,8 @@ class Progress:
     calls: Counter[tuple[str, bool]] = field(default_factory=Counter)  # as `Performer.calls`
     short_cases: int = 0
     boot: Any = None  # the part of `coverage` that came before the first request
+    boot_assumptions: tuple[str, ...] = ()  # likewise, of `assumptions`
+    observed: Observed = field(default_factory=Observed)
 
 
 def _pickled(progress: Progress) -> bytes:
@@ -100,6 +103,7 @@ class _FuzzJob:
                     raise UsageError(f"{target.text} is one device, which only one worker can have")
                 if not players:
                     self._boot = link.emulator.coverage() if link.emulator else None
+                    self._boot_assumptions = link.emulator.assumptions() if link.emulator else ()
                 players.append(Player(link, settings.timeout, settings.unsafe, settings.plan.may_call))
                 for name in settings.plan.may_call:
                     players[-1].require(name)
@@ -158,6 +162,8 @@ class _FuzzJob:
             fuzzer.player.performer.calls,
             fuzzer.short_cases,
             self._boot,
+            self._boot_assumptions,
+            fuzzer.player.rig.observed,
         )
         write_atomically(self.progress_file, _pickled(progress))
 
@@ -184,6 +190,8 @@ def _total(jobs: list[_FuzzJob], failed: set[int], protocol: WireProtocol) -> Pr
         total.unsupported += part.unsupported
         total.calls += part.calls
         total.assumptions = tuple(dict.fromkeys(total.assumptions + part.assumptions))
+        total.boot_assumptions = part.boot_assumptions
+        total.observed |= part.observed
         total.done &= part.done or index in failed
     return total
 

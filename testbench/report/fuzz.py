@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Self
 
+from testbench.checks.failure import Failure
 from testbench.fuzz.campaign import Campaign, Progress
 from testbench.fuzz.fuzzer import Discovery
 from testbench.report.calls import CallSummary
@@ -58,8 +59,12 @@ class FuzzReport:
         doubt = "" if finding.confirmed else "; it could not be run a second time"
         return f"{finding.cause} (clause {finding.clause}, after {count(discovery.cases, 'case')}{doubt})"
 
+    def failure(self, discovery: Discovery) -> Failure:
+        """Without the boot's assumptions, which a report lists once."""
+        return discovery.failure.without_assumptions(self.campaign.progress.boot_assumptions)
+
     def details(self, discovery: Discovery) -> list[str]:
-        return [*discovery.failure.lines(), f"repeat    {printable(self.replay_command(discovery))}"]
+        return [*self.failure(discovery).lines(), f"repeat    {printable(self.replay_command(discovery))}"]
 
     def remarks(self) -> list[str]:
         progress = self.campaign.progress
@@ -71,6 +76,7 @@ class FuzzReport:
             remarks.append(f"{count(progress.unrepeated, 'failure')} did not repeat; is the line sound?")
         for reason, times in progress.unsupported.items():
             remarks.append(f"{count(times, 'case')} had no verdict: {reason}")
+        remarks += progress.observed.warnings()
         return remarks + (self.calls.warnings() if progress.cases else [])
 
     def doubt(self) -> str:
@@ -80,6 +86,10 @@ class FuzzReport:
             return "a failure did not repeat, so the device is neither cleared nor blamed; check the line"
         if 0 < progress.cases <= progress.unsupported.total():
             return "the emulator could not follow any of the cases"
+        if doubt := progress.observed.doubt():
+            return doubt
+        if self.campaign.settings.plan.strict and (refused := progress.observed.never_accepted):
+            return f"--strict does not pass, since the device never accepted {', '.join(refused)}"
         return self.calls.doubt() if progress.cases else "no case ran; give it more --seconds"
 
     def coverage_table(self) -> list[str]:

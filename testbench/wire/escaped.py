@@ -13,7 +13,6 @@ from testbench.wire.frames import Drop
 
 class _EscapedFraming(DelimitedFraming):
     _flawed: re.Pattern[bytes]  # an escape that no receiver can undo
-    ignored_bytes = b""  # a receiver drops these wherever they stand unescaped
 
     def __init__(self, checksum: ChecksumOption, byte_order: str, substitutes: dict[int, int]) -> None:
         """`substitutes` has the escape byte first, so that no escape is escaped again."""

@@ -5,19 +5,19 @@ import pytest
 import testbench
 from testbench import LoggingLink, RecordingLink, WireLog
 from testbench.trace.capture import read_capture
-from tests.builds import built
+from tests.emulator.firmwares import METER, meter
 
 
 def times(capture):
     log = WireLog()
-    link = LoggingLink(RecordingLink(testbench.open_link(built("mps2-an385")), capture), log)
+    link = LoggingLink(RecordingLink(testbench.open_link(meter("m3"), protocol=METER), capture), log)
     with testbench.connect(link) as device:
         device.ping()
         link.pause(100)
         device.ping()
         device.reset()
         device.ping()
-    return [event.time for event in log.events], [chunk.time for chunk in read_capture(capture)]
+    return [event.time for event in log.events], [chunk.time for chunk in read_capture(capture) if chunk.data]
 
 
 @pytest.mark.slow
