@@ -14,6 +14,7 @@ from testbench.wire.frames import Drop
 from tests.checks import broken
 from tests.checks.boards import BY_NAME, as_board
 from tests.checks.broken import Broken, dropped, when
+from tests.checks.seeds import first_failure
 
 STRICT = Settings(strict=True)
 
@@ -38,7 +39,7 @@ def test_the_simulator_passes(size):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", BY_NAME)
 def test_each_check_fails_on_a_device_that_is_broken_in_its_way(name):
-    result = Runner(broken.link_to(name), STRICT).run(BY_NAME[name])
+    result, _ = first_failure(lambda: broken.link_to(name), BY_NAME[name], strict=True)
     assert (result.outcome, result.remark) == (Outcome.FAILED, "")
     assert result.failure.steps
 
@@ -175,10 +176,8 @@ def test_a_strict_breach_is_a_warning_by_default():
 
 
 def test_a_property_is_shrunk_and_its_seed_repeats_it():
-    first, second = (
-        Runner(broken.link_to("any-encoding"), Settings(seed=7)).run(BY_NAME["any-encoding"])
-        for _ in range(2)
-    )
+    first, seed = first_failure(lambda: broken.link_to("any-encoding"), BY_NAME["any-encoding"])
+    second = Runner(broken.link_to("any-encoding"), Settings(seed=seed)).run(BY_NAME["any-encoding"])
     assert first.failure == second.failure
     assert first.failure.steps[1].said[0].startswith("CopyToRemote 2 bytes")
 

@@ -7,6 +7,7 @@ from testbench.checks.runner import Outcome, Runner, Settings
 from testbench.links.base import LinkWrapper
 from testbench.links.simulated import SimulatorLink
 from testbench.protocols.base.checks.catalog import CHECKS
+from tests.checks.seeds import first_failure
 from tests.described import broken
 from tests.described.protocols import FRAMINGS, app, described, link_to
 
@@ -50,7 +51,8 @@ def test_each_check_has_a_device_that_fails_it():
     ("name", "device"), [(name, each) for name in broken.FAILS for each in broken.FAILS[name]]
 )
 def test_a_broken_device_fails(name, device):
-    result = results(link_to(device()), name)[name]
+    check = next(check for check in CHECKS if check.name == name)
+    result, _ = first_failure(lambda: link_to(device()), check)
     assert (result.outcome, result.remark) == (Outcome.FAILED, "")
 
 

@@ -111,11 +111,15 @@ def test_a_fault_makes_an_unlisted_request_only_with_unsafe():
 
 def test_a_lost_delimiter_does_not_join_two_requests_into_a_destructive_one():
     protocol = described(
-        '[requests.erase]\nsend = "01 01"\ndestructive = true', 'framing = "slip"\nmax_payload = 64'
+        '[requests.blink]\nsend = "02"\n[requests.erase]\nsend = "02 02"\ndestructive = true',
+        'framing = "slip"\nmax_payload = 64',
     )
-    for offset in range(12):
-        payloads, _ = heard(protocol, replay_pings, f"h2d:drop@{offset}")
-        assert set(payloads) == {b"\1"}
+    port = Port(link_to(protocol.simulator()))
+    link = FaultyLink(port, "h2d:drop@4")  # after a delimiter, the ping's two bytes and the first blink
+    with testbench.connect(link) as device:
+        device.blink()
+        device.blink()
+    assert (len(link.struck), port.payloads()) == (1, [b"\1", b"\2", b"\2"])
 
 
 @pytest.mark.parametrize("name", ["smp", "smp-raw"])

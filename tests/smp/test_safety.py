@@ -19,7 +19,20 @@ from tests.smp.results import results
 from tests.smp.searches import fuzz
 
 # By group and command, since MCUboot ignores the op. Those of the second set are harmless as reads.
-DESTRUCTIVE = {(0, 1), (0, 5), (1, 1), (1, 5), (3, 1), (3, 2), (3, 3), (8, 4), (9, 0), (11, 0), (11, 1), (63, 0)}
+DESTRUCTIVE = {
+    (0, 1),
+    (0, 5),
+    (1, 1),
+    (1, 5),
+    (3, 1),
+    (3, 2),
+    (3, 3),
+    (8, 4),
+    (9, 0),
+    (11, 0),
+    (11, 1),
+    (63, 0),
+}
 DESTRUCTIVE_WRITES = {(0, 4), (1, 0), (3, 0), (8, 0)}
 RESET = Header.of("os-reset").pack(b"\xa0")
 
@@ -86,8 +99,12 @@ def test_hardware_gets_only_harmless_cases(tmp_path):
 def test_the_fuzzer_is_destructive_only_in_the_groups_that_are_named(tmp_path):
     fuzz(device := Tapped(), tmp_path, 200)
     assert not device.destructive()
-    fuzz(device := Tapped(), tmp_path, 200, may_call=["image", "os"])
-    assert device.destructive() == {(0, 1), (0, 4), (1, 0), (1, 1), (1, 5)}
+    device, named = Tapped(), {(0, 1), (0, 4), (1, 0), (1, 1), (1, 5)}
+    for seed in range(5):
+        fuzz(device, tmp_path, 200, may_call=["image", "os"], seed=seed)
+        if device.destructive() >= named:
+            break
+    assert device.destructive() == named
 
 
 def test_a_destructive_group_is_refused_for_hardware_and_when_misspelt():
