@@ -38,6 +38,7 @@ class FunctionCoverage:
     first_line: int
     lines_hit: int
     lines: int
+    missed: tuple[int, ...] = ()  # the numbers of the lines that did not run
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,6 @@ def _sum_copies(
         count = max(calls[file, name], int(any(counts.lines[file, number] for number in numbers)))
         counts.calls[file, first, name] = count
         counts.lines[file, first] = max(count, counts.lines[file, first])
-        hit = sum(counts.lines[file, number] > 0 for number in numbers)
-        rows.append(FunctionCoverage(name, file, first, hit, len(numbers)))
+        missed = tuple(number for number in sorted(numbers) if not counts.lines[file, number])
+        rows.append(FunctionCoverage(name, file, first, len(numbers) - len(missed), len(numbers), missed))
     return Summary(tuple(sorted(rows, key=lambda row: (row.file, row.first_line))), counts)

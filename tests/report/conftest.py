@@ -1,18 +1,42 @@
 import shutil
+from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import sync_playwright
 
+from testbench.checks.runner import Runner, Settings
 from testbench.cli.main import main
+from testbench.links.base import protocol_of
+from testbench.report.checks import CheckReport
+from testbench.report.html.checks import check_page
 from testbench.report.html.page import render
 from testbench.report.run import Run
+from testbench.trace.capture import CaptureWriter
 
+DATA = Path(__file__).parents[1] / "data"
 _OFF_SCREEN = "all => all.filter(e => e.getBoundingClientRect().right > innerWidth).map(e => e.textContent)"
 
 
 def texts(page, selector):
     return page.locator(selector).all_text_contents()
+
+
+def saved(path, chunks):
+    capture = CaptureWriter(path, "a test")
+    for number, chunk in enumerate(chunks):
+        capture.write(replace(chunk, time=number))
+    capture.close()
+    return path
+
+
+def page_of(link, name, capacity=None):
+    runner, protocol = Runner(link, Settings(seed=1, strict=True)), protocol_of(link)
+    results = [runner.run(check) for check in protocol.checks() if check.name == name]
+    return check_page(
+        CheckReport("a device", 1, capacity or runner.capacity, results, lambda result: "", protocol)
+    )
 
 
 @pytest.fixture(scope="package")
@@ -51,11 +75,12 @@ def browse(tab):
 
 @pytest.fixture
 def report(browse, tmp_path, monkeypatch, capsys):
-    """Runs a command with --html, and opens its page."""
+    """Runs a command with --html, and opens its page. A `status` of None allows any."""
     monkeypatch.chdir(tmp_path)
 
     def run(*args, status):
-        assert main([*map(str, args), "--html", "report.html"]) == status, capsys.readouterr()
+        actual = main([*map(str, args), "--html", "report.html"])
+        assert status in (actual, None), capsys.readouterr()
         return browse(tmp_path / "report.html")
 
     return run

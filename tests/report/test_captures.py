@@ -1,7 +1,5 @@
 """What the page of a long capture shows, and which bytes it marks."""
 
-from dataclasses import replace
-
 import pytest
 
 from testbench.cli.main import main
@@ -9,18 +7,10 @@ from testbench.protocols.minrpc.wire.packets import Call, Code, Raised, Result, 
 from testbench.protocols.minrpc.wire.session import log_message
 from testbench.protocols.minrpc.wire.values import CPU, Handle
 from testbench.report.html.chart import MAX_POINTS
-from testbench.trace.capture import CaptureWriter, Chunk, Mark
+from testbench.trace.capture import Chunk, Mark
 from testbench.wire.frames import Direction
-from tests.report.conftest import texts
+from tests.report.conftest import saved, texts
 from tests.trace.traffic import ALLOCATE, BLOCK, BOOT, FOUND, LOOKUP, ask, device, host, upload, wire
-
-
-def saved(path, chunks):
-    capture = CaptureWriter(path, "a test")
-    for number, chunk in enumerate(chunks):
-        capture.write(replace(chunk, time=number))
-    capture.close()
-    return path
 
 
 @pytest.fixture(scope="module")

@@ -118,5 +118,5 @@ def test_100_000_frames_make_a_small_page_that_has_the_one_fault(report, tmp_pat
     assert texts(page, ".stats b") == ["50,000", "50,000"]
     assert page.locator("*").count() < 20_000
     page.get_by_role("link", name="bad-crc").first.click()
-    assert "#62,001" in page.locator(":target").inner_text()
+    assert "event 62,001" in page.locator(":target").inner_text()
     assert page.locator(":target .crc mark").is_visible()

@@ -7,8 +7,8 @@ import pytest
 from testbench.campaign.job import EpochResult
 from testbench.campaign.soak import SoakResult, WorkerReport
 from testbench.checks.limits import Capacity
-from testbench.checks.runner import CheckResult, Outcome, Runner, Settings
-from testbench.links.base import protocol_of
+from testbench.checks.observed import Observed
+from testbench.checks.runner import CheckResult, Outcome
 from testbench.protocols.minrpc.checks.catalog import CHECKS
 from testbench.report.checks import CheckReport
 from testbench.report.html.checks import check_page
@@ -16,15 +16,9 @@ from testbench.report.html.soak import soak_page
 from tests.checks import broken
 from tests.described import broken as described
 from tests.described.protocols import link_to
-from tests.report.conftest import texts
-
-
-def page_of(link, name, capacity=None):
-    runner, protocol = Runner(link, Settings(seed=1, strict=True)), protocol_of(link)
-    results = [runner.run(check) for check in protocol.checks() if check.name == name]
-    return check_page(
-        CheckReport("a device", 1, capacity or runner.capacity, results, lambda result: "", protocol)
-    )
+from tests.emulator.firmwares import stm32f4
+from tests.report.conftest import page_of, texts
+from tests.smp import broken as smp
 
 
 def test_the_first_wrong_byte_of_a_download_is_marked(show):
@@ -78,3 +72,51 @@ def test_a_soak_names_its_targets_and_shows_drift_and_the_lines_of_an_error(show
     assert page.locator("main .note").inner_text() == "First error, in epoch 1: no reply\nin main"
     assert "\\n" not in page.text_content("body")
     assert page.locator("a.pin").count() == 300
+
+
+def test_a_buffer_that_the_framing_shares_is_not_red_and_the_page_says_why(show):
+    page = show(page_of(smp.link_to(smp.Device(buf_size=512)), "buffer-size"))
+    assert (texts(page, ".meter"), page.locator(".meter.over").count()) == (["508 / 512"], 0)
+    assert "length and CRC take 4" in texts(page, ".heading p")[0]
+    page = show(page_of(smp.link_to(smp.has_less_room_than_it_says()), "buffer-size"))
+    assert page.locator(".gauge .meter.over").count() == 2
+
+
+def test_a_remark_stands_beside_what_the_check_tests(report):
+    page = report("check", "sim://?heap=4k", "--only", "at-limit,noise", status=0)
+    cell = page.locator("td:has(.remark)")
+    [check] = [check for check in CHECKS if check.name == "at-limit"]
+    assert cell.inner_text().startswith(check.summary.replace("`", ""))
+    assert "the heap has no room" in texts(cell, ".remark")[0]
+
+
+def refusing(accepted):
+    refused = {"erase": "error locked"}
+    results = [CheckResult(CHECKS[0], Outcome.WARNING, refused=refused)]
+    observed = Observed(accepted, refused)
+    return check_page(CheckReport("a device", 1, Capacity(), results, str, observed=observed))
+
+
+def test_a_request_that_was_never_accepted_is_named_and_is_no_fault(show):
+    page = show(refusing(accepted={"echo"}))
+    assert texts(page, "header.warn h1") == ["Passed, with 1 request never accepted"]
+    assert [text.strip() for text in texts(page, "section:has(h2:text('Never')) td")] == [
+        "erase",
+        "error locked",
+    ]
+
+
+def test_a_run_with_no_verdict_says_why(show):
+    page = show(refusing(accepted=set()))
+    assert texts(page, "header.warn h1") == ["No verdict"]
+    assert "refused every request but the ping" in texts(page, "header .note")[0]
+
+
+@pytest.mark.slow
+def test_assumptions_are_told_once(report):
+    firmware = stm32f4("-DPLL", "-DSYSTICK")
+    for command in ["check", "--only", "noise"], ["fuzz", "--cases", 1]:
+        page = report(command[0], firmware, "--board", "stm32f4", *command[1:], "--seed", 1, status=0)
+        assumed = texts(page, "section:has(h2:text('Assumptions')) td")
+        assert assumed
+        assert {page.text_content("body").count(each) for each in assumed} == {1}

@@ -20,6 +20,8 @@ OVERHEAD = 4  # the length and the CRC, which share the device's buffer with the
 LARGEST_MESSAGE = 0xFFFF - 2
 
 _STOP = re.compile(rb"\n|\x06\x09|\x04\x14")
+_LINE = re.compile(rb"(?:\x06\x09|\x04\x14)([^\n]*?)(?=\r?\n|\x06\x09|\x04\x14|\Z)")
+_NOT_BASE64 = re.compile(rb"[^A-Za-z0-9+/=]+")
 _LINE_ROOM = 90_000  # the largest packet in one line, as MCUboot sent its replies before 1.10
 _TEXT_ROOM = 4096  # bytes of text among a packet's lines, after which it is taken to be cut
 
@@ -122,15 +124,36 @@ class ConsoleFraming(Framing):
         def place(index: int) -> int:
             return places[index + 2] if index + 2 < len(places) else end
 
-        after = {"CRC": place(len(event.payload))} if place(len(event.payload)) < end else {}
-        fault = None
-        if isinstance(event, Dropped) and event.reason is Drop.BAD_CRC:
-            fault = Fault(range(place(len(event.payload)), end), "wrong checksum")
-        elif isinstance(event, Dropped):
-            fault = Fault(range(len(wire), len(wire)), f"the frame {event.detail or 'is dropped'}")
+        checksum = range(place(len(event.payload)), end)
         before = {"start": 0} | ({"packet length": places[0]} if places else {})
-        after |= {"end": end} if end < len(wire) else {}
-        return FrameMap(before, place, after, padding=between, fault=fault)
+        after = ({"CRC": checksum.start} if checksum else {}) | ({"end": end} if end < len(wire) else {})
+        packet, invalid = _read_lines(wire)
+        decoded = {"packet length": packet[:2], "CRC": packet[2 + len(event.payload) :]}
+        if isinstance(event, Frame):
+            fault = None
+        elif event.reason is Drop.BAD_CRC:
+            fault = Fault(checksum, "wrong checksum")
+        else:
+            if event.reason is Drop.CUT:
+                where = range(len(wire), len(wire))
+            elif wire.startswith(MORE):
+                where = range(len(MORE))
+            else:
+                where = invalid or range(place(-2), place(0))  # the length, which comes before the message
+            fault = Fault(where, f"the frame {event.detail or 'is dropped'}")
+        return FrameMap(before, place, after, [], between, fault, "base64", decoded)
+
+
+def _read_lines(wire: bytes) -> tuple[bytes, range | None]:
+    """The packet, up to a line that is not base64; and that line's wrong characters, or else all of it."""
+    packet = bytearray()
+    for line in _LINE.finditer(wire):
+        try:
+            packet += binascii.a2b_base64(line[1], strict_mode=True)
+        except binascii.Error:
+            wrong = _NOT_BASE64.search(wire, *line.span(1))
+            return bytes(packet), range(*(wrong.span() if wrong else line.span(1)))
+    return bytes(packet), None
 
 
 @dataclass

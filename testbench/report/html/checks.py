@@ -5,8 +5,21 @@ from collections import Counter
 from testbench.checks.limits import Capacity
 from testbench.checks.runner import CheckResult, Outcome
 from testbench.report.checks import CheckReport
-from testbench.report.html.failure import case
-from testbench.report.html.page import Block, Label, Meter, Page, Prose, Section, Table, Tiles, Tone, clipped
+from testbench.report.html.failure import assumptions, case
+from testbench.report.html.page import (
+    Block,
+    Label,
+    Meter,
+    Note,
+    Page,
+    Prose,
+    Remarked,
+    Section,
+    Table,
+    Tiles,
+    Tone,
+    clipped,
+)
 from testbench.text import count
 from testbench.wire.culprit import culprit_of
 
@@ -36,15 +49,21 @@ def _anchor(result: CheckResult) -> str:
 def _verdict(report: CheckReport) -> tuple[Tone, str]:
     counts = Counter(result.outcome for result in report.results)
     total = count(len(report.results) - counts[Outcome.SKIPPED], "check")
+    if report.exit_status == 2:
+        return Tone.WARN, "No check ran" if report.all_skipped else "No verdict"
     if counts[Outcome.FAILED]:
-        rest = f", and {counts[Outcome.NOT_RUN]} did not run" * bool(counts[Outcome.NOT_RUN])
+        rest = f", and {counts[Outcome.NOT_RUN]} did not run" if counts[Outcome.NOT_RUN] else ""
         return Tone.BAD, f"{counts[Outcome.FAILED]} of {total} failed{rest}"
-    if report.all_skipped:
-        return Tone.WARN, "No check ran"
     if not report.passed:
-        return Tone.BAD, f"{counts[Outcome.NOT_RUN]} of {total} could not run"
-    if known := counts[Outcome.WARNING] + counts[Outcome.EXPECTED_FAILURE]:
-        return Tone.WARN, f"Passed, with {count(known, 'tolerated fault')}"
+        tone = Tone.BAD if any(result.failure for result in report.results) else Tone.WARN
+        return tone, f"{counts[Outcome.NOT_RUN]} of {total} could not run"
+    caveats = []
+    if tolerated := sum(result.failure is not None for result in report.results):
+        caveats.append(count(tolerated, "tolerated fault"))
+    if report.never_accepted:
+        caveats.append(f"{count(len(report.never_accepted), 'request')} never accepted")
+    if caveats or counts[Outcome.WARNING]:
+        return Tone.WARN, f"Passed, with {' and '.join(caveats) or count(counts[Outcome.WARNING], 'warning')}"
     return Tone.GOOD, f"{total} passed"
 
 
@@ -71,7 +90,9 @@ def _failures(report: CheckReport, results: list[CheckResult]) -> list[Block]:
         symptom, happened = (failure.symptom, failure.happened) if failure else (result.remark, "")
         index.append((_name(result), check.clause, symptom, clipped(happened)))
         if failure:
-            summary = f"Clause {check.clause}. {check.summary}" + f" ({result.remark})" * bool(result.remark)
+            summary = f"Clause {check.clause}. {check.summary}" + (
+                f" ({result.remark})" if result.remark else ""
+            )
             # A size that was inferred from wrong replies must not be marked as a second cause of them.
             buffer = advertised if culprit_of(failure.happened) else exact or advertised
             repeat = report.repeat_command(result)
@@ -96,11 +117,16 @@ def _buffer(capacity: Capacity) -> list[Block]:
     if capacity.advertised is None:
         return []
     sizes = {"Largest that was served": capacity.served}
-    is_short = capacity.dropped is not None and capacity.dropped <= capacity.advertised
+    is_short = capacity.dropped is not None and capacity.dropped <= capacity.advertised - capacity.overhead
     if capacity.dropped and is_short:
         sizes["Smallest that was dropped"] = capacity.dropped
     rows = [(title, Meter(size, capacity.advertised, is_short)) for title, size in sizes.items() if size]
     return [Table(["Payload", "Bytes, against the advertised size"], rows)] if rows else []
+
+
+def _never_accepted(report: CheckReport) -> list[Block]:
+    rows = [(Label(name, code=True), clipped(error)) for name, error in report.never_accepted.items()]
+    return [Table(["Request", "What it got"], rows)] if rows else []
 
 
 def check_page(report: CheckReport) -> Page:
@@ -108,13 +134,22 @@ def check_page(report: CheckReport) -> Page:
     failed = [result for result in results if result.outcome is Outcome.FAILED]
     tolerated = [result for result in results if result.failure and result.outcome is not Outcome.FAILED]
     rows = [
-        (_badge(result), _name(result), result.check.clause, result.remark or Prose(result.check.summary))
+        (
+            _badge(result),
+            _name(result),
+            result.check.clause,
+            Remarked(Prose(result.check.summary), result.remark),
+        )
         for result in results
     ]
+    capacity = str(report.capacity)
     sections = [
         Section("Failures", _failures(report, failed)),
+        Section("Never accepted", _never_accepted(report), "The code behind these requests was not tested."),
         Section("Tolerated faults", _failures(report, tolerated), "Warnings and expected failures."),
-        Section("Receive buffer", _buffer(report.capacity), f"{str(report.capacity).capitalize()}."),
+        Section("Receive buffer", _buffer(report.capacity), f"{capacity[:1].upper()}{capacity[1:]}."),
         Section("All checks", [Table(["Outcome", "Check", "Clause", "About"], rows)] if rows else []),
+        assumptions(report.assumptions),
     ]
-    return Page("check", report.target, *_verdict(report), report.tally(), [_tiles(report)], sections)
+    doubt = [Note(f"Not a pass: {report.doubt}.", Tone.WARN)] if report.doubt and results else []
+    return Page("check", report.target, *_verdict(report), report.tally(), [*doubt, _tiles(report)], sections)

@@ -75,7 +75,7 @@ class CapturePage:
     def _pin(self, violation: Violation) -> None:
         number, listed = self._window.events, self._window.listed
         anchor = f"event-{number}" if listed[-1][0] == number else ""
-        self._pins.append(Pin(max(1, self._fill.count), f"#{number:,}: {violation.kind}", anchor))
+        self._pins.append(Pin(max(1, self._fill.count), f"event {number:,}: {violation.kind}", anchor))
         if len(self._pins) > 2 * MAX_POINTS:  # one for each bar of the chart leaves no stretch looking clean
             firsts = {pin.x // self._fill.stretch: pin for pin in reversed(self._pins)}
             self._pins = list(reversed(firsts.values()))
@@ -86,7 +86,7 @@ class CapturePage:
         rows = shown.rows()
         summary = ", ".join(f"{number:,} {kind}" for kind, number in violations.most_common())
         summary = summary or f"in {count(shown.events, 'event')}"
-        summary += "; the capture is cut in its last line" * (not whole)
+        summary += "" if whole else "; the capture is cut in its last line"
         if violations:
             tone, verdict = Tone.BAD, count(violations.total(), "violation")
         elif doubt := self._verdict.doubt:
@@ -110,16 +110,16 @@ class CapturePage:
         shown = self._window
         chosen = f"the first {window.FIRST} and the last {window.LAST}"
         if shown.selection:
-            first = f"the first {MOST:,} of " * (shown.selected > MOST)
+            first = f"the first {MOST:,} of " if shown.selected > MOST else ""
             chosen = f"{first}the {shown.selected:,} {shown.selection}"
         notable = ", ".join(
-            kind + f" (the first {window.NOTABLE})" * (number > window.NOTABLE)
+            f"{kind} (the first {window.NOTABLE})" if number > window.NOTABLE else kind
             for kind, number in shown.notable.items()
         )
         parts = [
             chosen,
             notable,
-            f"{window.AROUND} on each side of each listed violation" * bool(shown.listed),
+            f"{window.AROUND} on each side of each listed violation" if shown.listed else "",
         ]
         return (
             f"{shown.events - shown.left_out:,} of {shown.events:,} events: {'; '.join(filter(None, parts))}."
@@ -149,7 +149,7 @@ class CapturePage:
         ]
         blocks: list[Block] = [Table(headings, rows[:_VIOLATIONS_IN_VIEW])] if rows else []
         if rest := rows[_VIOLATIONS_IN_VIEW:]:
-            unlisted = f"; {total - len(rows):,} others are only counted" * (total > len(rows))
+            unlisted = f"; {total - len(rows):,} others are only counted" if total > len(rows) else ""
             blocks.append(Table(headings, rest, f"{len(rest):,} more{unlisted}"))
         return blocks
 

@@ -2,14 +2,27 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import zip_longest
+from itertools import pairwise
 from pathlib import PureWindowsPath
 
 from testbench.checks.failure import Failure, Step, Symptom
 from testbench.errors import Location
 from testbench.report.html.hexdump import dump
 from testbench.report.html.layout import Layout, frames, probe
-from testbench.report.html.page import Call, Case, Label, Message, Meter, Note, Prose, Timeline, Tone, clipped
+from testbench.report.html.page import (
+    Call,
+    Case,
+    Label,
+    Message,
+    Meter,
+    Note,
+    Prose,
+    Section,
+    Table,
+    Timeline,
+    Tone,
+    clipped,
+)
 from testbench.report.html.source import excerpt
 from testbench.text import count
 from testbench.wire.culprit import culprit_of
@@ -21,20 +34,41 @@ _STEPS_IN_VIEW = 3
 _MESSAGES = 12  # each way in one step
 _EVIDENCE_LINES = 40
 _SOURCE_AROUND = 4
+_STOPS = (Symptom.NEEDS_HANDSHAKE, Symptom.NEEDS_RESET, Symptom.DIED)
 
 
 def _messages(
-    texts: Sequence[str], layouts: list[Layout], from_host: bool, buffer: int | None, opened: bool
+    texts: Sequence[str],
+    layouts: list[Layout],
+    from_host: bool,
+    buffer: int | None,
+    opened: bool,
+    unanswered: int | None = None,
 ) -> Iterator[Message | Note]:
-    for text, layout in zip_longest(texts[:_MESSAGES], layouts[: min(len(texts), _MESSAGES)]):
-        if layout is None:
-            yield Message(from_host, clipped(text))
-            continue
-        fill = Meter(layout.payload_size, buffer) if buffer and layout.payload_size is not None else None
-        faulty = bool(layout.faults)
-        yield Message(from_host, clipped(text), dump(layout), fill, faulty=faulty, opened=opened or faulty)
-    if len(texts) > _MESSAGES:
-        yield Note(f"{count(len(texts) - _MESSAGES, 'more frame')} left out")
+    """The first few, and the one at the index `unanswered`, which is marked."""
+    indices = [index for index in range(len(texts)) if index < _MESSAGES or index == unanswered]
+    for previous, index in pairwise([-1, *indices, len(texts)]):
+        if left_out := index - previous - 1:
+            yield Note(f"{count(left_out, 'more frame')} left out")
+        if index == len(texts):
+            break
+        message = Message(from_host, clipped(texts[index]))
+        if index < len(layouts):
+            layout = layouts[index]
+            fill = Meter(layout.payload_size, buffer) if buffer and layout.payload_size is not None else None
+            faulty = bool(layout.faults)
+            message = replace(message, dump=dump(layout), fill=fill, faulty=faulty, opened=opened or faulty)
+        if index == unanswered:
+            message = replace(message, faulty=True, reasons=[Note("No reply came to this.")])
+        yield message
+
+
+def _unanswered(step: Step, symptom: Symptom, damaged: bool) -> int | None:
+    """Which of the frames that were sent to mark for a silence."""
+    if symptom is Symptom.LOST_REQUEST:  # a rig waits for the reply to its last frame, which is always owed
+        return len(step.said) - 1
+    # If the device stopped, damage is the likelier cause, and is marked already.
+    return len(step.replies) if symptom in _STOPS and not damaged else None
 
 
 def _rows(
@@ -53,8 +87,9 @@ def _rows(
         subject = protocol.subject(sent[0].payload, failure.clause)
         if subject:
             sent[0].blame(subject)
+    unanswered = _unanswered(step, failure.symptom, damaged) if failure else None
     return [
-        *_messages(step.said, sent, True, buffer, opened and not damaged),
+        *_messages(step.said, sent, True, buffer, opened and not damaged, unanswered),
         *_messages(step.replies, received, False, None, opened),
     ]
 
@@ -76,8 +111,11 @@ def _timeline(failure: Failure, protocol: WireProtocol, buffer: int | None) -> T
         and shown
         and not is_marked
         and type(last := shown[-1]) is Message
+        and not last.from_host
     ):
-        shown[-1] = replace(last, faulty=last.faulty or not last.from_host)
+        shown[-1] = replace(last, faulty=True, reasons=[Note("This is not what was expected.")])
+    if failure.symptom is Symptom.LOST_REQUEST:
+        shown.append(Note("A ping that was sent afterwards got its reply."))
     return Timeline([*shown, Note(failure.symptom, Tone.BAD)], earlier)
 
 
@@ -86,8 +124,8 @@ def _call(place: Location, around: int) -> Call:
     if not place.file:
         return Call(function, "", "", [])
     name = PureWindowsPath(place.file).name  # which knows both separators
-    where = f"{name}:{place.line}" + ", inlined" * place.inlined
-    return Call(function, place.file, where, excerpt(place.file, place.line or 0, around))
+    where = f"{name}:{place.line}" + (", inlined" if place.inlined else "")
+    return Call(function, place.file, where, excerpt(place.file, [place.line or 0], around))
 
 
 def case(
@@ -120,3 +158,9 @@ def case(
         [clipped(line) for line in evidence],
         repeat,
     )
+
+
+def assumptions(assumed: Sequence[str]) -> Section:
+    """An emulator's. They bear on every result of a run, so its page tells them once."""
+    table = Table(["Assumed"], [[clipped(each)] for each in assumed])
+    return Section("Assumptions", [table] if assumed else [], "Where the emulator has no model.")

@@ -1,16 +1,18 @@
 """The page of `testbench fuzz`."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from pathlib import PureWindowsPath
 
 from testbench.emulator.coverage import FunctionCoverage
 from testbench.report.fuzz import FuzzReport
 from testbench.report.html.chart import Pin, Series, chart
-from testbench.report.html.failure import case
+from testbench.report.html.failure import assumptions, case
 from testbench.report.html.page import (
     Block,
     Label,
     Meter,
+    Missed,
     Note,
     Page,
     Section,
@@ -18,12 +20,18 @@ from testbench.report.html.page import (
     Stats,
     Table,
     Tone,
+    clipped,
 )
+from testbench.report.html.source import excerpt
 from testbench.text import count
 
 _FINDINGS = 100  # that are shown in full
 _FUNCTIONS = 500
 _FUNCTIONS_IN_VIEW = 10
+_WITH_SOURCE = 100  # functions of each table
+_OPENED = 3  # functions that ran, whose source shows without a click
+_MISSED_LINES = 60  # of one function, whose source is shown
+_SOURCE_AROUND = 2
 
 
 def _findings(report: FuzzReport) -> tuple[list[Block], list[Pin]]:
@@ -35,7 +43,7 @@ def _findings(report: FuzzReport) -> tuple[list[Block], list[Pin]]:
         discovery, anchor, when = progress.discoveries[cause], f"finding-{number}", progress.found_at[cause]
         finding, badge = discovery.finding, Label(f"finding {number}", Tone.BAD)
         summary = f"Clause {finding.clause}. Found after {count(discovery.cases, 'case')}, at {when:.1f} s."
-        summary += " It could not be run a second time." * (not finding.confirmed)
+        summary += "" if finding.confirmed else " It could not be run a second time."
         repeat = report.replay_command(discovery)
         blocks.append(
             case(discovery.failure, finding.protocol, anchor, badge, cause, summary, repeat, progress.buffer)
@@ -69,16 +77,30 @@ def _coverage(report: FuzzReport, pins: list[Pin]) -> list[Block]:
     return blocks + _functions(ran, "Function that ran")
 
 
+def _runs(numbers: Sequence[int]) -> str:
+    """Such as `3, 7-9`."""
+    # Within a run of neighbours, a number less its rank is constant.
+    groups = groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
+    runs = ([number for _, number in group] for _, group in groups)
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def _missed(function: FunctionCoverage, rank: int) -> Missed:
+    missed = function.missed
+    numbers = clipped(f"{'line' if len(missed) == 1 else 'lines'} {_runs(missed)}")
+    source = excerpt(function.file, missed[:_MISSED_LINES], _SOURCE_AROUND) if rank < _WITH_SOURCE else []
+    if source and len(missed) > _MISSED_LINES:
+        numbers += f"; the first {_MISSED_LINES} are shown"
+    return Missed(numbers, source, opened=function.lines_hit > 0 and rank < _OPENED)
+
+
 def _functions(functions: Sequence[FunctionCoverage], heading: str) -> list[Block]:
     blocks: list[Block] = []
-    rows = [
-        (
-            Label(f.name, code=True),
-            f"{PureWindowsPath(f.file).name}:{f.first_line}",
-            Meter(f.lines_hit, f.lines),
-        )
-        for f in functions[:_FUNCTIONS]
-    ]
+    rows = []
+    for rank, function in enumerate(functions[:_FUNCTIONS]):
+        place = f"{PureWindowsPath(function.file).name}:{function.first_line}"
+        row = Label(function.name, code=True), place, Meter(function.lines_hit, function.lines)
+        rows.append((*row, _missed(function, rank)) if function.missed else row)
     headings = [heading, "File", "Lines that ran"]
     if rows:
         blocks.append(Table(headings, rows[:_FUNCTIONS_IN_VIEW]))
@@ -114,7 +136,8 @@ def fuzz_page(report: FuzzReport) -> Page:
     if progress.discoveries:
         tone, verdict = Tone.BAD, count(len(progress.discoveries), "finding")
     elif campaign.failures or not progress.done:
-        tone, verdict = Tone.BAD if campaign.failures else Tone.WARN, "Stopped early, with no findings"
+        status = max((failure.exit_status for failure in campaign.failures), default=2)
+        tone, verdict = Tone.of_trouble(status), "Stopped early, with no findings"
     elif report.doubt():
         tone, verdict = Tone.WARN, "No findings, and no pass"
     elif caveat := report.calls.caveat():
@@ -124,12 +147,15 @@ def fuzz_page(report: FuzzReport) -> Page:
     summary = f"{count(progress.cases, 'case')} in {progress.seconds:,.1f} s"
     summary += f" against {settings.against.text}" if settings.against else ""
     summary += f" (seed {settings.seed})"
-    notes = [Note(str(failure), Tone.BAD) for failure in campaign.failures]
+    notes = [Note(str(failure), Tone.of_trouble(failure.exit_status)) for failure in campaign.failures]
     notes += [Note(remark, Tone.WARN) for remark in report.remarks()]
+    if progress.done and not (progress.discoveries or campaign.failures) and (doubt := report.doubt()):
+        notes.insert(0, Note(f"Not a pass: {doubt}.", Tone.WARN))
     findings, pins = _findings(report)
     sections = [
         Section("Findings", findings),
         Section("Calls", _calls(report)),
         Section("Coverage", _coverage(report, pins)),
+        assumptions(progress.assumptions),
     ]
     return Page("fuzz", settings.target.text, tone, verdict, summary, [_stats(report), *notes], sections)

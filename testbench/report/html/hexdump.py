@@ -7,7 +7,7 @@ from itertools import cycle, groupby
 from typing import NamedTuple
 
 from testbench.report.html.layout import Layout
-from testbench.text import count
+from testbench.text import count, short_hex
 
 _WHOLE = 160  # bytes; up to here nothing is left out
 _HEAD, _TAIL, _AROUND = 80, 16, 12
@@ -22,10 +22,20 @@ class Span(NamedTuple):
     style: str  # "", "escape", "padding", "fault" or "gap"
 
 
+class Column(NamedTuple):
+    """One field."""
+
+    name: str
+    style: str
+    spans: list[Span]
+    decoded: str
+
+
 @dataclass(frozen=True)
 class Dump:
     size: int
-    fields: list[tuple[str, str, list[Span]]]  # each with its name and its style
+    fields: list[Column]
+    encoding: str
     cut: bool
     faults: list[str]
 
@@ -81,7 +91,11 @@ def dump(layout: Layout) -> Dump:
     shown, styles = _shown(layout), _field_styles(layout)
     return Dump(
         len(layout.wire),
-        [(name, next(styles), _spans(layout, where, shown)) for name, where, _ in layout.fields],
+        [
+            Column(name, next(styles), _spans(layout, where, shown), short_hex(decoded, _HEAD))
+            for name, where, _, decoded in layout.fields
+        ],
+        layout.parts.encoding,
         any(not fault.where for fault in layout.faults),
         list(dict.fromkeys(fault.why for fault in layout.faults)),
     )

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from testbench.text import count
 from testbench.wire.culprit import Culprit
-from testbench.wire.frames import Direction, Dropped, Frame, FrameEvent, Noise
+from testbench.wire.frames import Direction, Drop, Dropped, Frame, FrameEvent, Noise
 from testbench.wire.framing import Fault, FrameMap
 from testbench.wire.protocol import WireProtocol
 
@@ -27,6 +27,7 @@ class Field(NamedTuple):
     name: str
     where: range
     in_payload: bool = False
+    decoded: bytes = b""  # what it holds, if the framing has an encoding
 
 
 @dataclass
@@ -140,6 +141,12 @@ def _frame(
     ranges = _ranges([*parts.before.items(), *inner, *parts.after.items()], len(wire))
     own = range(len(parts.before), len(parts.before) + len(inner))
     fields = [Field(name, where, index in own) for index, (name, where) in enumerate(ranges) if where]
+    if parts.encoding:
+        values = {name: payload[at.start : at.stop] for name, at in _ranges(list(starts.items()), length)}
+        fields = [
+            each._replace(decoded=(values if each.in_payload else parts.decoded).get(each.name, b""))
+            for each in fields
+        ]
     layout = Layout(wire, fields, parts, payload, starts, is_frame=True, sound=isinstance(event, Frame))
 
     if buffer is not None and len(payload) > buffer:
@@ -149,7 +156,10 @@ def _frame(
         why = f"a length of {length:,}, for a {buffer:,}-byte buffer"
         layout.faults += [Fault(f.where, why) for f in fields if f.name == "length" and not f.in_payload]
     if parts.fault:
-        layout.faults.append(parts.fault)
+        # A mark after the last byte says "cut". A frame that came whole and has no one fault is all marked.
+        is_whole = isinstance(event, Dropped) and event.reason not in (Drop.CUT, Drop.TOO_LARGE)
+        is_placed = parts.fault.where or not is_whole
+        layout.faults.append(parts.fault if is_placed else Fault(range(len(wire)), parts.fault.why))
     for fault in protocol.faults(payload, direction) if layout.sound else ():
         layout.mark(*fault)
     return layout

@@ -27,6 +27,11 @@ class Tone(StrEnum):
     PLAIN = "plain"
     UNKNOWN = "unknown"
 
+    @classmethod
+    def of_trouble(cls, exit_status: int) -> "Tone":
+        """Red is for the device's fault, and not for a run that could not tell."""
+        return cls.BAD if exit_status == 1 else cls.WARN
+
 
 @dataclass(frozen=True)
 class Stat:
@@ -79,11 +84,28 @@ class Meter:
 
 
 @dataclass(frozen=True)
+class Remarked:
+    """A cell that says what its row is about, and then what came of it."""
+
+    about: Prose
+    remark: str
+
+
+@dataclass(frozen=True)
+class Missed:
+    """A last cell, set below its row: the numbers of lines that did not run, which open to their source."""
+
+    numbers: str
+    excerpt: Excerpt
+    opened: bool = False
+
+
+@dataclass(frozen=True)
 class Table:
     """Numbers are set to the right. With a `fold`, the table is closed under that title."""
 
     headings: Sequence[str]
-    rows: Sequence[Sequence[str | int | Label | Prose | Meter | None]]
+    rows: Sequence[Sequence[str | int | Label | Prose | Remarked | Missed | Meter | None]]
     fold: str = ""
 
 
@@ -91,6 +113,16 @@ class Table:
 class Tiles:
     groups: Sequence[tuple[str, Sequence[Label]]]
     legend: Sequence[Label]
+
+
+@dataclass(frozen=True)
+class Note:
+    """A line that belongs to neither end of a timeline, or one by itself."""
+
+    text: str
+    tone: Tone = Tone.PLAIN
+    anchor: str = ""
+    stamp: str = ""
 
 
 @dataclass(frozen=True)
@@ -105,15 +137,7 @@ class Message:
     faulty: bool = False
     opened: bool = False  # its bytes show without a click
     anchor: str = ""
-
-
-@dataclass(frozen=True)
-class Note:
-    """A line that belongs to neither end of a timeline, or one by itself."""
-
-    text: str
-    tone: Tone = Tone.PLAIN
-    anchor: str = ""
+    reasons: Sequence[Note] = ()  # why it is faulty, where its text and its marks do not say
 
 
 @dataclass(frozen=True)

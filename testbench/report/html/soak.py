@@ -14,17 +14,16 @@ _HEADINGS = ["Epoch", "Min µs", "Median µs", "p99 µs", "Max µs", "Count", "B
 
 def _stats(worker: WorkerReport) -> Stats:
     drift, memory = worker.drift, worker.memory
-    latency, loss = (
-        Stat("Median latency", "n/a", "too few epochs to judge"),
-        Stat("Memory lost", "n/a", "not measured"),
-    )
+    medians = [epoch.median_us for epoch in worker.epochs if epoch.median_us is not None]
+    latency = Stat("Median latency", "n/a", "no request was timed")
+    loss = Stat("Memory lost", "n/a", "not measured")
     if drift:
         course = f"{'drifted' if drift.drifted else 'no drift'} from {drift.early_us:,.0f} µs"
         latency = Stat(
             latency.label, f"{drift.late_us:,.0f} µs", course, Tone.WARN if drift.drifted else Tone.PLAIN
         )
-    elif worker.epochs[-1].median_us is not None:
-        latency = Stat(latency.label, f"{worker.epochs[-1].median_us:,} µs", "too few epochs to judge drift")
+    elif medians:
+        latency = Stat(latency.label, f"{medians[-1]:,} µs", "too few epochs to judge drift")
     if memory:
         course = (
             "and still shrinking" if memory.leaking else "then it held" if memory.lost_bytes else "it held"
@@ -33,20 +32,20 @@ def _stats(worker: WorkerReport) -> Stats:
             loss.label, count(memory.lost_bytes, "byte"), course, Tone.BAD if memory.leaking else Tone.PLAIN
         )
     timed = count(sum(epoch.count for epoch in worker.epochs), "timed request")
-    beside = f"{count(worker.timeouts, 'timeout')}, " * bool(worker.timeouts) + f"beside {timed}"
+    beside = f"{count(worker.timeouts, 'timeout')}, beside {timed}" if worker.timeouts else f"beside {timed}"
     errors = Stat("Errors", f"{worker.errors:,}", beside, Tone.BAD if worker.errors else Tone.PLAIN)
     return Stats([latency, errors, loss])
 
 
-def _error(text: str) -> Note:
-    return Note("\n".join(map(clipped, text.splitlines())), Tone.BAD)
+def _error(text: str, tone: Tone = Tone.BAD) -> Note:
+    return Note("\n".join(map(clipped, text.splitlines())), tone)
 
 
 def _section(worker: WorkerReport) -> list[Block]:
     blocks: list[Block] = []
     if failure := worker.failure:
         when = f"in epoch {failure.epoch}" if failure.epoch else "at start-up"
-        blocks.append(_error(f"Dropped out {when}: {failure.text}"))
+        blocks.append(_error(f"Dropped out {when}: {failure.text}", Tone.of_trouble(failure.exit_status)))
     if worker.epochs:
         blocks += _epochs(worker)
     return blocks or [Note("No load was applied to it.", Tone.WARN)]
@@ -98,11 +97,13 @@ def _trouble(worker: WorkerReport) -> str:
 
 def _verdict(result: SoakResult) -> tuple[Tone, str]:
     workers = result.workers
-    troubles = [trouble for trouble in map(_trouble, workers) if trouble]
+    troubles = [_trouble(worker) for worker in workers if worker.exit_status == 1 or worker.errors]
     if troubles and len(workers) == 1:
         return Tone.BAD, f"The device {troubles[0]}"
     if troubles:
         return Tone.BAD, f"{len(troubles)} of {len(workers)} devices failed"
+    if any(worker.failure for worker in workers):
+        return Tone.WARN, "No verdict"
     if any(worker.exit_status for worker in workers):
         return Tone.WARN, "Too little ran to judge"
     if any(worker.drift and worker.drift.drifted for worker in workers):
@@ -115,10 +116,12 @@ def soak_page(result: SoakResult) -> Page:
     sections, notes = [], []
     targets = Counter(worker.target for worker in workers)
     for number, worker in enumerate(workers, 1):
-        name = worker.target + f" (worker {number})" * (targets[worker.target] > 1)
+        name = f"{worker.target} (worker {number})" if targets[worker.target] > 1 else worker.target
         sections.append(Section(name, _section(worker)))
         if worker.failure:
-            notes.append(Note(clipped(str(worker.failure).splitlines()[0]), Tone.BAD))
+            notes.append(
+                Note(clipped(str(worker.failure).splitlines()[0]), Tone.of_trouble(worker.exit_status))
+            )
         elif _trouble(worker) and len(workers) > 1:
             notes.append(Note(f"{name} {_trouble(worker)}", Tone.BAD))
     summary = (

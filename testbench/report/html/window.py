@@ -1,13 +1,13 @@
 """The part of a capture that its page shows, chosen as it streams by, in bounded memory."""
 
 from collections import Counter, deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 
 from testbench.report.html.hexdump import dump
 from testbench.report.html.layout import BODY, NOISE, Layout, bare_packet, frames, one_field
 from testbench.report.html.page import Message, Meter, Note, Tone, clipped
-from testbench.report.html.selection import MOST, Selection
+from testbench.report.html.selection import MOST, Selection, Selector
 from testbench.text import count
 from testbench.trace.events import Event, NoiseEvent, RequestEvent, Violation, ViolationKind
 from testbench.wire.culprit import Culprit
@@ -29,14 +29,17 @@ class _Entry:
     bare: bool
     buffer: int | None
     kept: bool
-    fault: ViolationKind | None = None
+    reasons: list[Note] = field(default_factory=list)  # the violations that it is at fault for
+    is_reason: bool = False  # it is a violation that stands in the row before it
     culprit: Culprit | None = None
 
     def row(self, protocol: WireProtocol) -> Message | Note:
         event, text = self.event, clipped(self.event.summary())
         anchor = f"event-{self.number}" if type(event) is Violation else ""
+        stamp = f"event {self.number:,}" + ("" if event.time is None else f" · {event.time:.6f} s")
         if not event.size:
-            return Note(text, Tone.BAD if anchor else Tone.PLAIN, anchor)
+            return Note(text, Tone.BAD if anchor else Tone.PLAIN, anchor, stamp)
+        faulty = bool(anchor or self.reasons)
         from_host = event.direction is Direction.TO_DEVICE
         layout = self._layout(protocol, self.buffer if from_host else None) if self.wire else None
         size = layout.payload_size if layout and layout.payload_size is not None else event.payload_size
@@ -45,10 +48,11 @@ class _Entry:
             text,
             dump(layout) if layout else None,
             Meter(size, self.buffer) if from_host and self.buffer and size is not None else None,
-            f"#{self.number:,}" + ("" if event.time is None else f" · {event.time:.6f} s"),
-            faulty=bool(self.fault),
-            opened=bool(self.fault),
+            stamp,
+            faulty=faulty,
+            opened=faulty,
             anchor=anchor,
+            reasons=self.reasons,
         )
 
     def _layout(self, protocol: WireProtocol, buffer: int | None) -> Layout:
@@ -71,6 +75,7 @@ class Window:
 
     def __init__(self, protocol: WireProtocol, selection: Selection) -> None:
         self._protocol, self.selection = protocol, selection
+        self._selector = Selector(selection, protocol)
         self.selected = 0
         self.notable: Counter[str] = Counter()
         self.events = 0
@@ -86,7 +91,7 @@ class Window:
         self.events += 1
         entry = _Entry(self.events, event, wire, bare, buffer, self.events <= self._keep_until)
         self._recent.append(entry)
-        if self.selection and self.selection.has(self.events, event):
+        if self.selection and self._selector.takes(self.events, event, wire, bare):
             self.selected += 1
             entry.kept |= self.selected <= MOST
         if kind := event.notable:
@@ -94,7 +99,7 @@ class Window:
             if self.notable[kind] <= NOTABLE:
                 self._keep_notable(entry)
         if type(event) is Violation:
-            entry.fault, entry.culprit = event.kind, event.culprit
+            entry.culprit = event.culprit
             self._violated(event)
         if len(self._recent) > LAST:
             self._retire(self._recent.popleft())
@@ -129,8 +134,8 @@ class Window:
             for distance, entry in enumerate(reversed(self._recent)):
                 event = entry.event
                 if event.offset == violation.offset and event.size and event.direction is violation.direction:
-                    entry.fault, back = violation.kind, distance
-                    entry.culprit = entry.culprit or violation.culprit
+                    self._blame(entry, violation, distance)
+                    back = distance
                     break
         if len(self.listed) < VIOLATIONS or self.violations[violation.kind] <= OF_EACH_KIND:
             self.listed.append((self.events, violation.kind, clipped(violation.text)))
@@ -138,7 +143,19 @@ class Window:
             for distance, entry in enumerate(islice(reversed(self._recent), back + AROUND + 1)):
                 entry.kept |= distance <= AROUND or distance >= back - AROUND
 
+    def _blame(self, entry: _Entry, violation: Violation, distance: int) -> None:
+        """Its row gets the reason. A violation that follows it at once then needs no row of its own."""
+        why = violation.text.removeprefix(f"{entry.event.summary()}: ")
+        is_next = self._recent[-1].is_reason = distance == 1
+        anchor = f"event-{self.events}" if is_next else ""
+        entry.reasons.append(
+            Note(clipped(f"{violation.kind}: {why}"), Tone.BAD, anchor, f"event {self.events:,}")
+        )
+        entry.culprit = entry.culprit or violation.culprit
+
     def _retire(self, entry: _Entry) -> None:
+        if entry.is_reason and not self._gap:  # the row before it is shown, and holds it
+            return
         if not entry.kept:
             self._gap += 1
             self.left_out += 1
