@@ -38,7 +38,7 @@ class CallSummary:
 
     def _warning(self, name: str) -> str:
         if not self._made(name):
-            return f"{name} answered no call, so it was not tested"
+            return f"{name} answered no call"  # it was never called, or each call ended in a finding
         refused = f"{name} accepted none of {count(self._made(name), 'call')}, so it was not tested"
         if self.plan.callee != "function":
             return refused
