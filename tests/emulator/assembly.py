@@ -6,6 +6,13 @@ from tests.emulator.probes import ZIG
 
 THUMB = ".syntax unified\n.thumb\n"
 
+IN_FLASH = ".vectors 0 : { *(.vectors) } .text : { *(.text) } .bss 0x20000000 : { *(.bss) }"
+
+
+def program(code, table_flags="a"):
+    table = f'.section .vectors, "{table_flags}"\n.word 0x20001000, start\n'
+    return f"{table}.text\n.global start\n.thumb_func\nstart:\n{code}\n"
+
 
 def link_text(folder, source, sections, *flags, suffix=".s", cpu="cortex_m3", entry="start"):
     """Compile `source`, and link it with `sections` as the body of a linker script's SECTIONS."""

@@ -99,14 +99,19 @@ def _run(cpu, *arguments, compiling):
 
 
 @functools.cache
-def _digest():
-    files = sorted([*STUBS.rglob("*.*"), *FOLDER.iterdir(), Path(__file__)])
+def _digest(*files):
     return hashlib.sha256(repr([(str(path), path.read_bytes()) for path in files]).encode()).hexdigest()
+
+
+@functools.cache
+def _common_digest():
+    """Of what any build may read. Its own source and linker scripts are in its key."""
+    return _digest(*sorted([*STUBS.rglob("*.*"), *FOLDER.glob("*.h"), Path(__file__)]))
 
 
 def _cached(name, key, make):
     """`make` writes the file that it is given. Workers that race for it each replace it whole."""
-    out = CACHE / hashlib.sha256(repr((name, key, _digest())).encode()).hexdigest()[:16] / name
+    out = CACHE / hashlib.sha256(repr((name, key, _common_digest())).encode()).hexdigest()[:16] / name
     if not out.exists():
         out.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
@@ -119,7 +124,7 @@ def _compile(cpu, source, flags=()):
     def make(out):
         _run(cpu, *flags, "-c", source, "-o", out, compiling=True)
 
-    return _cached(f"{source.stem}.o", (cpu, source, flags), make)
+    return _cached(f"{source.stem}.o", (cpu, _digest(source), flags), make)
 
 
 def _server(cpu, bug):
@@ -139,4 +144,4 @@ def _link(cpu, sources, flags, server, layout):
         options = ["-T", script, "-Wl,--gc-sections", "-Wl,--entry=reset_handler"]
         _run(cpu, *objects, *options, "-o", out, compiling=False)
 
-    return _cached(f"{Path(sources[0]).stem}.elf", objects, make)
+    return _cached(f"{Path(sources[0]).stem}.elf", (objects, _digest(*layout)), make)

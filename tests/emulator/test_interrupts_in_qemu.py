@@ -5,7 +5,7 @@ import pytest
 import testbench
 from testbench.emulator.qemu import QemuLink
 from testbench.protocols.minrpc.checks.catalog import CHECKS
-from tests.emulator.assembly import link_text
+from tests.emulator.assembly import IN_FLASH, link_text, program
 from tests.emulator.firmwares import (
     CORES,
     NESTED_RESULTS,
@@ -16,8 +16,9 @@ from tests.emulator.firmwares import (
     stm32f4,
 )
 from tests.emulator.probes import functions
-from tests.emulator.test_other_toolchains import IN_FLASH, program
-from tests.emulator.test_qemu import PATIENCE, exchange, pytestmark, receive  # noqa: F401 (it skips without QEMU)
+from tests.emulator.qemu_sessions import PATIENCE, exchange, needs_qemu, receive
+
+pytestmark = needs_qemu
 
 
 def test_the_rules_of_exceptions():

@@ -10,19 +10,13 @@ from testbench.emulator.info import describe
 from testbench.emulator.link import EmulatorLink
 from testbench.emulator.qemu import QemuLink
 from testbench.errors import Unsupported
-from tests.emulator.assembly import link_text
+from tests.emulator.assembly import IN_FLASH, link_text, program
+from tests.emulator.images import convert
 from tests.emulator.probes import STM32_BOARD, ask, crash, functions, probe, word
-from tests.emulator.test_image_formats import convert, needs_qemu
-from tests.emulator.test_qemu import exchange, receive
+from tests.emulator.qemu_sessions import exchange, needs_qemu, receive
 
-IN_FLASH = ".vectors 0 : { *(.vectors) } .text : { *(.text) } .bss 0x20000000 : { *(.bss) }"
 AT_STM32_FLASH = IN_FLASH.replace(" 0 ", " 0x08000000 ")
 VIRT_BOARD = Path(testbench.emulator.__file__).with_name("boards") / "virt-rv32.toml"
-
-
-def program(code, table_flags="a"):
-    table = f'.section .vectors, "{table_flags}"\n.word 0x20001000, start\n'
-    return f"{table}.text\n.global start\n.thumb_func\nstart:\n{code}\n"
 
 
 def stop_at_boot(path, **options):

@@ -15,37 +15,9 @@ from testbench.emulator.qemu import QemuLink
 from testbench.errors import LinkClosed, LinkError, UsageError
 from tests.builds import built
 from tests.emulator.probes import STM32_BOARD, ask, crash, functions, hang, probe, word
+from tests.emulator.qemu_sessions import PATIENCE, exchange, needs_qemu, receive, stop_after
 
-pytestmark = pytest.mark.skipif(
-    not (shutil.which("qemu-system-arm") and shutil.which("qemu-system-riscv32")), reason="needs QEMU"
-)
-PATIENCE = 60
-
-
-def receive(link, size):
-    data = b""
-    while len(data) < size:
-        chunk = link.read(PATIENCE)
-        assert chunk
-        data += chunk
-    return data
-
-
-def exchange(link, request, size):
-    link.send(request, PATIENCE)
-    return receive(link, size)
-
-
-def stop_after(link, request):
-    """QEMU runs on the wall clock, so the request may take a while to have its effect."""
-    assert receive(link, 1) == b">"
-    link.send(request, PATIENCE)
-    deadline = time.monotonic() + PATIENCE
-    while time.monotonic() < deadline:
-        if stop := link.diagnose():
-            return stop
-        time.sleep(0.02)
-    pytest.fail("it never stopped")
+pytestmark = needs_qemu
 
 
 @pytest.mark.parametrize("board", ["mps2-an385", "virt-rv32"])
