@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO
 
 import webencodings
 
@@ -54,7 +54,7 @@ def stream_text(path: Path) -> Iterator[str]:
     line_ends = io.IncrementalNewlineDecoder(None, translate=True)
     with path.open("rb", buffering=0) as file:
         blocks, _ = webencodings.iter_decode(iter(partial(file.read, 1 << 16), b""), "utf-8")
-        yield from map(line_ends.decode, cast(Iterator[str], blocks))
+        yield from map(line_ends.decode, blocks)
     yield line_ends.decode("", final=True)
 
 

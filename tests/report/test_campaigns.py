@@ -8,6 +8,7 @@ import pytest
 from testbench.checks.runner import Runner
 from testbench.fuzz.campaign import Campaign
 from tests.builds import built
+from tests.described.protocols import APP
 from tests.report.conftest import texts
 
 KERNELS = Path(__file__).with_name("kernels.c")
@@ -53,6 +54,18 @@ def test_several_findings_have_an_index_a_card_and_a_pin_each(report):
         assert link.inner_text() in texts(page, ":target h3")[0]
         assert page.locator(":target .faulty").count() > 0
     assert page.locator("a.pin[href]").count() == 2
+
+
+@pytest.mark.slow
+def test_a_campaign_with_a_request_that_was_never_accepted_is_not_green(report, tmp_path):
+    (tmp_path / "locked.py").write_text(
+        "from testbench import Message\ndef set_speed(): return Message('error', 'refused', {'code': 7})"
+    )
+    page = report(
+        "fuzz", "sim://?functions=locked.py", "--protocol", APP, "--cases=500", "--seed=1", status=0
+    )
+    assert texts(page, "header.warn h1") == ["No findings, with 1 request never accepted"]
+    assert any("never accepted: set_speed" in note for note in texts(page, "header .note"))
 
 
 def assert_stopped_early(page):

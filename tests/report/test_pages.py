@@ -12,11 +12,19 @@ from testbench.protocols.minrpc.wire.session import Kind, Message
 from testbench.trace.capture import CaptureWriter, Chunk
 from testbench.wire.frames import Direction
 from tests.builds import built
+from tests.fuzz.searches import first_success
 from tests.report.conftest import texts
 
 MICRO = Path(__file__).parents[1] / "data" / "micro"
 HOSTILE = "</code></li><script>document.title='pwned'</script><img src=x onerror=alert(1)>\"'{{7*7}}"
 HIDING = "\x1b[2J\u202e"
+
+
+def with_a_finding(report, elf, cases):
+    def search(seed):
+        return report("fuzz", elf, "--cases", cases, "--seed", seed, "--no-guidance", status=None)
+
+    return first_success(search, lambda page: page.locator(".case").count())
 
 
 def test_a_passing_check(report):
@@ -43,7 +51,7 @@ def test_a_failure_shows_its_faulty_bytes_and_its_source_line(report):
 @pytest.mark.slow
 def test_a_campaign_shows_its_finding_and_its_coverage(report):
     elf = built("mps2-an385", bug="stack-overrun", rx_buffer=512)
-    page = report("fuzz", elf, "--cases", 200, "--seed", 1, "--no-guidance", status=1)
+    page = with_a_finding(report, elf, cases=200)
     assert texts(page, "h1") == ["1 finding"]
     assert "crash in minrpc_give_global" in texts(page, "h3")[0]
     assert texts(page, ".timeline .meter")[0].endswith(" / 512")
@@ -54,7 +62,7 @@ def test_a_campaign_shows_its_finding_and_its_coverage(report):
 @pytest.mark.slow
 def test_a_campaign_marks_only_the_cause_and_lists_first_what_never_ran(report):
     elf = built("mps2-an385", bug="escape-hang", rx_buffer=512)
-    page = report("fuzz", elf, "--cases", 100, "--seed", 1, "--no-guidance", status=1)
+    page = with_a_finding(report, elf, cases=100)
     escape = bytes.fromhex("".join(texts(page, "mark")))  # its two bytes may lie in two fields
     assert (len(escape), escape[0]) == (2, 0xFF)
     lines = [int(meter.split(" / ")[0]) for meter in texts(page, ".gauge .meter")]

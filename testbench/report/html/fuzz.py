@@ -45,13 +45,10 @@ def _findings(report: FuzzReport) -> tuple[list[Block], list[Pin]]:
         summary = f"Clause {finding.clause}. Found after {count(discovery.cases, 'case')}, at {when:.1f} s."
         summary += "" if finding.confirmed else " It could not be run a second time."
         repeat = report.replay_command(discovery)
-        blocks.append(
-            case(discovery.failure, finding.protocol, anchor, badge, cause, summary, repeat, progress.buffer)
-        )
+        failure = report.failure(discovery)
+        blocks.append(case(failure, finding.protocol, anchor, badge, cause, summary, repeat, progress.buffer))
         pins.append(Pin(when, cause, anchor))
-        index.append(
-            (Label(cause, anchor=anchor), finding.clause, discovery.failure.symptom, discovery.cases)
-        )
+        index.append((Label(cause, anchor=anchor), finding.clause, failure.symptom, discovery.cases))
     if len(causes) > 1:
         blocks.insert(0, Table(["Cause", "Clause", "Symptom", "After cases"], index))
     if len(causes) > _FINDINGS:
@@ -142,6 +139,8 @@ def fuzz_page(report: FuzzReport) -> Page:
         tone, verdict = Tone.WARN, "No findings, and no pass"
     elif caveat := report.calls.caveat():
         tone, verdict = Tone.WARN, f"No findings{caveat}"
+    elif refused := progress.observed.never_accepted:
+        tone, verdict = Tone.WARN, f"No findings, with {count(len(refused), 'request')} never accepted"
     else:
         tone, verdict = Tone.GOOD, "No findings"
     summary = f"{count(progress.cases, 'case')} in {progress.seconds:,.1f} s"
@@ -151,6 +150,8 @@ def fuzz_page(report: FuzzReport) -> Page:
     notes += [Note(remark, Tone.WARN) for remark in report.remarks()]
     if progress.done and not (progress.discoveries or campaign.failures) and (doubt := report.doubt()):
         notes.insert(0, Note(f"Not a pass: {doubt}.", Tone.WARN))
+    if resync := progress.observed.resync:
+        notes.append(Note(resync))
     findings, pins = _findings(report)
     sections = [
         Section("Findings", findings),
