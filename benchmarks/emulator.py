@@ -1,6 +1,6 @@
 """The emulator beside its peers. Each figure is taken in a process of its own, and the two sides take turns.
 
-TESTBENCH_PEER_PYTHON names an interpreter that has commit e8b5113 installed. It runs this very file, which
+TESTBENCH_PEER_PYTHON names an interpreter that has commit a06051e installed. It runs this very file, which
 therefore imports nothing of the project at its top.
 """
 
@@ -101,9 +101,9 @@ def main(wanted):
     ours, peer = sys.executable, os.environ.get("TESTBENCH_PEER_PYTHON")
     polled, ticking = built("mps2-an385"), scheduler("m3", "-DQUIET")
     table = [
-        ("Restore and run a 1,000-byte conversation", "conversation", polled, (peer, polled), 4, 8),
-        ("The fuzzer's conversations", "fuzzed_conversations", polled, (peer, polled), 2, 3),
-        ("Small calls to the stub", "calls", polled, (peer, polled), 1.5, 3),
+        ("Restore and run a 1,000-byte conversation", "conversation", polled, (peer, polled), 0.95, 1),
+        ("The fuzzer's conversations", "fuzzed_conversations", polled, (peer, polled), 0.95, 1),
+        ("Small calls to the stub", "calls", polled, (peer, polled), 0.95, 1),
         ("32-byte echoes, driven by interrupts", "echoes", ticking, (ours, f"qemu:{ticking}"), 5, 20),
         ("Idle seconds under a 1 kHz tick", "idle_seconds", ticking, None, 100, 500),
     ]

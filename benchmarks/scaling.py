@@ -13,7 +13,7 @@ import psutil
 
 import testbench
 from benchmarks.measure import heading, row, spread
-from testbench.emulator.coverage import Coverage, summarize
+from testbench.emulator.coverage.coverage import Coverage, summarize
 from testbench.protocols.minrpc.wire.frames import Deframer, encode_frame
 from testbench.protocols.minrpc.wire.session import TERMINATE
 from testbench.trace.capture import read_capture

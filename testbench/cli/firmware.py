@@ -100,7 +100,7 @@ def _sanitizer(args: argparse.Namespace) -> int:
 
 
 def _info(args: argparse.Namespace) -> int:
-    from testbench.emulator.info import describe
+    from testbench.emulator.image.info import describe
 
     print(describe(args.file))
     return 0

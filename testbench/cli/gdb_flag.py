@@ -13,7 +13,7 @@ from testbench.targets.target import Target
 from testbench.text import command_line, printable
 
 if TYPE_CHECKING:
-    from testbench.emulator.debug.server import GdbServer
+    from testbench.emulator.gdb_server.server import GdbServer
 
 
 def add_gdb(parser: argparse.ArgumentParser) -> None:
@@ -29,8 +29,8 @@ def require_debuggable(args: argparse.Namespace, target: Target) -> None:
 
 def listen(port: int, target: Target, link: Link, stack: ExitStack) -> "GdbServer":
     """Start the server, and say on standard error how to reach it."""
-    from testbench.emulator.debug.server import GdbServer
-    from testbench.emulator.debug.sessions import emulator_of
+    from testbench.emulator.gdb_server.server import GdbServer
+    from testbench.emulator.gdb_server.sessions import emulator_of
 
     server = stack.enter_context(closing(GdbServer(emulator_of(link).machine, port)))
     symbols = (target.options.get("symbols") or [target.address])[-1]
@@ -44,6 +44,6 @@ def live(args: argparse.Namespace, target: Target, link: Link, stack: ExitStack)
     """The link under gdb if that was asked for. Its first use waits for gdb."""
     if args.gdb is None:
         return link
-    from testbench.emulator.debug.sessions import LiveLink
+    from testbench.emulator.gdb_server.sessions import LiveLink
 
     return LiveLink(link, listen(args.gdb, target, link, stack))

@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
             console.line(f"assumed: {printable(assumption)}")
         rehearsal = None
         if args.gdb is not None:
-            from testbench.emulator.debug.sessions import Rehearsal
+            from testbench.emulator.gdb_server.sessions import Rehearsal
 
             link = rehearsal = Rehearsal(link)
         against = (

@@ -7,12 +7,12 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-from testbench.emulator import results
 from testbench.emulator.architecture import CORTEX_M, WORD
+from testbench.emulator.image.shadow import without_redzones
 from testbench.emulator.link import EmulatorLink
-from testbench.emulator.machine import Machine
-from testbench.emulator.shadow import without_redzones
-from testbench.emulator.unwind import unwinder_for
+from testbench.emulator.machine import results
+from testbench.emulator.machine.machine import Machine
+from testbench.emulator.symbols.unwind import unwinder_for
 from testbench.errors import DeviceTimeout, Evidence, Location, UsageError
 from testbench.links.base import Link
 
@@ -38,7 +38,7 @@ class Call:
 
     def __init__(self, emulator: "Emulator", machine: Machine) -> None:
         self._machine = machine
-        self._first, self._count = (0, 4) if machine.image.elf.architecture is CORTEX_M else (10, 8)
+        self._first, self._count = (0, 4) if machine.image.program.architecture is CORTEX_M else (10, 8)
         self.read, self.write = emulator.read, emulator.write
 
     def argument(self, index: int) -> int:
@@ -46,11 +46,11 @@ class Call:
         registers = self._machine.engine.registers()
         if index < self._count:
             return registers[self._first + index]
-        sp = registers[self._machine.image.elf.architecture.sp]
+        sp = registers[self._machine.image.program.architecture.sp]
         return self._machine.memory.word(sp + 4 * (index - self._count))
 
     def _return(self, format: str, data: bytes) -> None:
-        engine, architecture = self._machine.engine, self._machine.image.elf.architecture
+        engine, architecture = self._machine.engine, self._machine.image.program.architecture
         results.deliver(self._machine, format, data)
         engine.set_register(architecture.pc, engine.registers()[architecture.link])
         self._machine.status.instructions += _CALL_COST
@@ -166,12 +166,12 @@ class Emulator:
             UsageError: There is no such function; or, when it is called, the result does not fit its type.
         """
         machine, address = self._link.open_machine(), self.address(name)
-        symbol = machine.image.elf.function_at(address)
+        symbol = machine.image.program.function_at(address)
         if not symbol or symbol.start != address:
             raise UsageError(f"{name} is not a function")
         if returns is not None and returns not in tuple(results.FORMATS):
             raise UsageError(f"returns must be one of the letters {results.FORMATS}, not {returns!r}")
-        source = unwinder_for(machine.image.elf).source
+        source = unwinder_for(machine.image.program).source
         if unit := source.unit_at(address):
             returns = returns or unit.result_format(address)
             if copies := unit.copies(address):
@@ -211,14 +211,13 @@ class Emulator:
             UsageError: The time is negative or infinite.
             LinkClosed: The firmware crashes. The error holds the stop.
             DeviceTimeout: The firmware hangs. The error holds the stop.
-            LinkError: The firmware needs what the emulator lacks, or stops before it has ever listened.
+            LinkError: The firmware needs what the emulator lacks.
         """
         if not 0 <= seconds < math.inf:
             raise UsageError(f"cannot advance by {seconds} seconds")
         may_hang = self._link.advance(seconds)
         self._link.raise_if_crashed()
         if may_hang and (stop := self._link.diagnose()) and stop.halted and not stop.crashed:
-            self._link.require_listener(stop)
             raise DeviceTimeout("the firmware hangs", Evidence(stop=stop, assumed=self.assumptions))
 
     def backtrace(self) -> tuple[Location, ...]:
@@ -247,7 +246,7 @@ class Emulator:
         for address in self._replaced:
             machine.set_breakpoint(address, None)
         for register in self._answers | self._watches:
-            machine.peripherals.hook(register, None)
+            machine.bus.hook(register, None)
         for made in (self._replaced, self._answers, self._last_answers, self._watches):
             made.clear()
         self._link.forget_reboot()
@@ -257,7 +256,7 @@ class Emulator:
         machine = self._link.open_machine()
         if not 0 <= register <= WORD or machine.memory.holds(register):
             raise UsageError(f"{register:#010x} is no address of a register: use read and write for memory")
-        machine.peripherals.hook(register, self._on_access)
+        machine.bus.hook(register, self._on_access)
         self._link.wake()
 
     def _on_access(self, register: int, value: int, written: bool) -> int:
@@ -274,7 +273,7 @@ class Emulator:
         """The address, and the size as far as it is known."""
         if not isinstance(place, str):
             return place, 4
-        program = self._link.open_machine().image.elf
+        program = self._link.open_machine().image.program
         symbols = [*without_redzones(program), *program.functions]
         found = {(symbol.start, symbol.size) for symbol in symbols if symbol.name == place}
         if len(found) > 1:

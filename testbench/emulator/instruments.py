@@ -13,20 +13,20 @@ from testbench.emulator import native
 from testbench.errors import Location
 
 if TYPE_CHECKING:
-    from testbench.emulator.machine import Machine, MachineState
+    from testbench.emulator.machine.machine import Machine, MachineState
 
 # What became of a short case, as bits: an edge with a new count, a new edge, a new stop, and its goal.
 NEW_COUNT, NEW_EDGE, NEW_STOP, REACHED = 1, 2, 4, 8
 # Bits of a comparison's kind. With none, it is one of two registers, for a signed or an equal result.
 RANGE, DIFFERENCE, SUM, CONSTANT = 1, 2, 4, 8
 
-_COMPARISON, _OPENING = struct.Struct("<5I2H"), struct.Struct("<3I2H")
+_COMPARISON, _PREEMPTION_POINT = struct.Struct("<5I2H"), struct.Struct("<3I2H")
 _SILENCE, _PROBE_TIME = 0.005, 0.25  # seconds of virtual time
 
 # pc, caller, history, left, right, kind and streak, as in core.h. There are too many for a class.
 Comparison = tuple[int, int, int, int, int, int, int]
 # pc, bytes received, instructions since, and whether it is for a tick and near shared memory.
-Opening = tuple[int, int, int, int, int]
+PreemptionPoint = tuple[int, int, int, int, int]
 
 
 class Goal(NamedTuple):
@@ -128,15 +128,16 @@ class Instruments:
         log = ctypes.string_at(self._library.core_comparisons(self._core), size)
         return outcome, list(_COMPARISON.iter_unpack(log))
 
-    def log_openings(self) -> None:
-        """Until `take_openings`, note each moment at which `preempt` could place an interrupt."""
+    def log_preemption_points(self) -> None:
+        """Until `take_preemption_points`, note each moment at which `preempt` could place an interrupt."""
         self.watch(True)
-        self._controls.watch, self._controls.opening_count = native.WATCH_OPENINGS, 0
+        self._controls.watch, self._controls.preemption_point_count = native.WATCH_PREEMPTION_POINTS, 0
 
-    def take_openings(self) -> list[Opening]:
+    def take_preemption_points(self) -> list[PreemptionPoint]:
         self._controls.watch = 0
-        size = self._controls.opening_count * _OPENING.size
-        return list(_OPENING.iter_unpack(ctypes.string_at(self._library.core_openings(self._core), size)))
+        size = self._controls.preemption_point_count * _PREEMPTION_POINT.size
+        log = ctypes.string_at(self._library.core_preemption_points(self._core), size)
+        return list(_PREEMPTION_POINT.iter_unpack(log))
 
     def preempt(self, byte: int, instructions: int) -> None:
         self.watch(True)
@@ -144,10 +145,10 @@ class Instruments:
 
     def preemption(self) -> Preemption | None:
         """What has come of the last `preempt`. None if its moment, or an interrupt, has not come."""
-        from testbench.emulator.traps import exception_name
-        from testbench.emulator.unwind import unwinder_for
+        from testbench.emulator.stops.traps import exception_name
+        from testbench.emulator.symbols.unwind import unwinder_for
 
-        status, program = self._machine.status, self._machine.image.elf
+        status, program = self._machine.status, self._machine.image.program
         taken, address = status.preempted, status.shared_address
         if not taken.number:
             return None

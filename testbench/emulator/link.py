@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from testbench.emulator import whereabouts
-from testbench.emulator.coverage import Coverage
-from testbench.emulator.image import load_image
+from testbench.emulator.coverage.coverage import Coverage
+from testbench.emulator.image.image import load_image
 from testbench.emulator.instruments import Instruments
-from testbench.emulator.machine import Machine, MachineState
-from testbench.emulator.runner import DEFAULT_BUDGET, Progress, Runner
-from testbench.emulator.verdict import require_known_instructions
+from testbench.emulator.machine.machine import Machine, MachineState
+from testbench.emulator.native import ResetCause
+from testbench.emulator.running import whereabouts
+from testbench.emulator.running.runner import DEFAULT_BUDGET, MachineRunner, Progress
+from testbench.emulator.running.verdict import require_known_instructions
 from testbench.errors import Evidence, LinkClosed, Stop, Unsupported, UsageError
 from testbench.links.base import Link, Traits
 
@@ -58,7 +59,7 @@ class EmulatorLink(Link):
         self._uart = image.board.uart_index(uart) if uart else 0 if len(image.board.uarts) == 1 else None
         self.machine = Machine(image, baud)
         self.instruments = Instruments(self.machine)
-        self._runner = Runner(self.machine, budget or DEFAULT_BUDGET)
+        self._runner = MachineRunner(self.machine, budget or DEFAULT_BUDGET)
         self._closed = False
         self._blocks_counted = 0
         try:
@@ -83,14 +84,16 @@ class EmulatorLink(Link):
         # A caller that waits for one reply counts its timeout down. Output that is no reply, such as a
         # heartbeat, must not start that wait again.
         if timeout >= progress.timeout:
-            progress.window = machine.cycles(_virtual_wait(timeout))
-            progress.deadline = machine.now + progress.window
+            progress.silence = machine.cycles(_virtual_wait(timeout))
+            progress.deadline = machine.now + progress.silence
         progress.timeout = timeout or progress.timeout
         if not (machine.output or progress.idle or progress.end):
             self._runner.wait()
         if machine.output:
             return self._runner.take_output()
         progress.timeout = 0.0
+        if isinstance(progress.end, Stop) and progress.end.crashed and not self._runner.has_listened:
+            raise whereabouts.never_listened(machine, progress.end, progress.printed)
         self.raise_if_crashed()
         return b""
 
@@ -110,7 +113,7 @@ class EmulatorLink(Link):
         unread = machine.unread + 1
         while 0 < machine.unread < unread:
             unread = machine.unread
-            self.advance((unread + 1) * machine.controls.byte_cycles / machine.cycles(1))
+            self.advance((unread + 1) * machine.status.byte_cycles / machine.cycles(1))
         self.advance(seconds)
 
     def advance(self, seconds: float) -> bool:
@@ -144,13 +147,7 @@ class EmulatorLink(Link):
         if isinstance(end, Unsupported):
             raise end.with_traceback(None)
         if end and end.crashed:
-            self.require_listener(end)
             raise LinkClosed("the firmware crashed", Evidence(stop=end, assumed=self.assumptions()))
-
-    def require_listener(self, stop: Stop | None) -> None:
-        """Before the firmware is blamed for `stop`. Raises `NeverListened`."""
-        if not self._runner.has_listened:
-            raise whereabouts.never_listened(self.machine, stop, self._runner.progress.printed)
 
     def explain_silence(self, stop: Stop | None) -> str:
         machine, printed = self.open_machine(), self._runner.progress.printed
@@ -185,7 +182,7 @@ class EmulatorLink(Link):
         """
         self.restore(self._first_boot)
         self.machine.take_output()
-        self.machine.reset()
+        self.machine.reset(ResetCause.PIN)
         if at_reset:
             at_reset()
         self._runner.boot(self.machine.controls.uart if at_reset else self._uart)

@@ -60,14 +60,14 @@ def _moments(player: Player, case: Case) -> dict[_Site, list[_Moment]]:
     player.prepare()
     for at, action in enumerate(case):
         before = status.received
-        instruments.log_openings()
+        instruments.log_preemption_points()
         try:
             with suppress(Forbidden):
                 player.perform(action)
         except (ContractViolation, Unsupported):
             return {}
         finally:
-            openings = instruments.take_openings()
+            openings = instruments.take_preemption_points()
         for pc, received, instructions, is_tick, is_shared in openings:
             if received > before and instructions and action.packet is not None:
                 moments[pc, is_tick, is_shared].append((at, received - before, instructions))

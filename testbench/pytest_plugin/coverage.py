@@ -5,7 +5,7 @@ from typing import Any
 
 import pytest
 
-from testbench.emulator.lcov import Tracefile
+from testbench.emulator.coverage.lcov import Tracefile
 from testbench.emulator.line_coverage import line_coverage
 from testbench.errors import Error
 from testbench.files import write_atomically

@@ -12,7 +12,7 @@ from testbench.report.calls import CallSummary
 from testbench.text import count, printable
 
 if TYPE_CHECKING:
-    from testbench.emulator.coverage import FunctionCoverage, Summary
+    from testbench.emulator.coverage.coverage import FunctionCoverage, Summary
 
 _ROWS = 15
 
@@ -38,15 +38,15 @@ class FuzzReport:
     def of(cls, campaign: Campaign, replay_command: Callable[[Discovery], str]) -> Self:
         summary, functions, progress = None, [], campaign.progress
         if progress.coverage:
-            from testbench.emulator.coverage import summarize
-            from testbench.emulator.image import load_image
-            from testbench.emulator.reach import reachable
+            from testbench.emulator.coverage.coverage import summarize
+            from testbench.emulator.coverage.reach import reachable
+            from testbench.emulator.image.image import load_image
 
             target = campaign.settings.target
             given = [target.options.get(name, ()) for name in ("load", "symbols")]
             image = load_image(Path(target.address), target.options.get("board"), *given)
-            summary = summarize(image.elf, progress.coverage)
-            names = reachable(image.elf, progress.boot, progress.coverage)
+            summary = summarize(image.program, progress.coverage)
+            names = reachable(image.program, progress.boot, progress.coverage)
             functions = [row for row in summary.functions if (row.file, row.name) in names]
         return cls(campaign, summary if summary and summary.functions else None, replay_command, functions)
 

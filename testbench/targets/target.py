@@ -120,7 +120,7 @@ class Target:
 
                 return EmulatorLink(Path(self.address), **options)
             case TargetKind.QEMU:
-                from testbench.emulator.qemu import QemuLink
+                from testbench.emulator.qemu.link import QemuLink
 
                 return QemuLink(Path(self.address), **options)
             case TargetKind.PROJECT:

@@ -2,12 +2,12 @@
 
 import struct
 
-from testbench.emulator.image import load_image
+from testbench.emulator.image.image import load_image
 
 
 def flat(elf):
     """The lowest address, and the bytes from there on."""
-    program = load_image(elf).elf
+    program = load_image(elf).program
     start, data = program.lowest_address, b""
     for section in sorted(program.sections, key=lambda section: section.load_address):
         if section.data:

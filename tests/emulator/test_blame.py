@@ -33,8 +33,8 @@ def test_a_restart_is_one_finding_that_replays(run, tmp_path):
     [finding] = (tmp_path / "findings").glob("*.json")
     assert (status, "restart in serve_line" in text) == (1, True)
     assert json.loads(finding.read_text())
-    assert main(["replay", str(finding), str(habits("-DRESTARTS")), "--board", "stm32f1"]) == 1
-    assert main(["replay", str(finding), str(habits()), "--board", "stm32f1"]) == 0
+    assert main(["replay", str(finding), "--target", str(habits("-DRESTARTS")), "--board", "stm32f1"]) == 1
+    assert main(["replay", str(finding), "--target", str(habits()), "--board", "stm32f1"]) == 0
 
 
 def test_a_client_may_restart_the_firmware():

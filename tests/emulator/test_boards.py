@@ -1,18 +1,14 @@
 """The STM32 boards: their UARTs and timers, what is assumed of other registers, and what is beyond us."""
 
 import re
-from pathlib import Path
 
 import pytest
 
-import testbench.emulator
-from testbench.emulator.board import load_board
+import testbench
 from testbench.emulator.link import EmulatorLink
 from testbench.errors import LinkClosed, Unsupported, UsageError
 from tests.emulator.firmwares import chip, chip_line, stm32f4
 from tests.emulator.probes import ask, crash, functions, word
-
-BOARDS = Path(testbench.emulator.__file__).with_name("boards")
 
 
 @pytest.fixture
@@ -61,7 +57,7 @@ def test_a_failure_that_follows_an_assumption_says_so(start):
 
 def test_trials_leave_no_coverage(start):
     link = start()
-    halt = link.machine.image.elf.addresses["halt"] & ~1
+    halt = link.machine.image.program.addresses["halt"] & ~1
     assert halt not in {address for address, _ in link.coverage().blocks}
 
 
@@ -157,7 +153,7 @@ def test_receiving_by_dma_is_no_verdict(cli):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        (b"D", "receives on USART2 by DMA"),
+        (b"D", "uses a UART by DMA"),
         (b"F\x01", "programs its flash"),
         (b"w", "may be waiting for IRQ 23"),
     ],
@@ -193,29 +189,3 @@ def test_check_tells_the_assumptions_of_the_boot_once(cli):
 
 def test_a_write_to_locked_flash_is_the_fault_of_the_firmware(start):
     assert crash(start(), b"F\x00").kind == "write to flash"
-
-
-def test_a_copy_of_a_built_in_board_is_the_same_board(boot, tmp_path):
-    path = tmp_path / "mine.toml"
-    path.write_bytes((BOARDS / "stm32l4.toml").read_bytes())
-    assert ask(boot(chip("l4"), board=str(path)), b"e!") == b"!"
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "message"),
-    [
-        ("version = 2", "version = 1", "hertz needs version = 2"),
-        ('"stm32-sr"', '"pl011"', "uarts.USART1.type must be one of cmsdk, stm32-sr"),
-        ("interrupt = 37", "interrupt = 240", "uarts.USART1.interrupt must be a whole number from 0 to 0xef"),
-        ("0x40023800 =", "0x30000000 =", "initial has 0x30000000, which is not in settings or unmodelled"),
-        ("start = 0x20000000, size = 0x100000", "start = 0x22000000, size = 0x100000", "has an alias among"),
-        ("start = 0x40010000, interrupt", "start = 0x40010004, interrupt", r"timers\[0\].start .* multiples"),
-        ("priority_bits = 4", "plic = { start = 0x0c000000 }", "plic is for an RV32 board"),
-    ],
-    ids=lambda value: value[:20],
-)
-def test_a_bad_board_file(tmp_path, old, new, message):
-    path = tmp_path / "board.toml"
-    path.write_text((BOARDS / "stm32f4.toml").read_text().replace(old, new))
-    with pytest.raises(UsageError, match=message):
-        load_board(str(path))

@@ -1,6 +1,6 @@
 import pickle
 
-from testbench.emulator.coverage import Coverage, summarize
+from testbench.emulator.coverage.coverage import Coverage, summarize
 from tests.emulator.probes import FOLDER, ask, hang, line_of, probe, word
 
 
@@ -18,7 +18,7 @@ def test_pauses_add_no_coverage(boot, cpu, monkeypatch):
     link = boot(probe(cpu))
     ask(link, b"c" + word(50))
     link.new_coverage()
-    monkeypatch.setattr("testbench.emulator.runner.SLICE", 1)
+    monkeypatch.setattr("testbench.emulator.running.runner.SLICE", 1)
     assert ask(link, b"c" + word(50)) == b"."
     assert link.new_coverage() == 0
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from testbench.emulator.elf import load
+from testbench.emulator.image.elf import load
 from testbench.emulator.link import EmulatorLink
 from testbench.errors import LinkClosed, LinkError
 from tests.emulator.probes import FOLDER, STM32_BOARD, ask, crash, functions, hang, line_of, probe, word
@@ -110,7 +110,7 @@ def test_an_abort_shows_who_called_it(link):
 def test_a_spin_reads_the_same_wherever_the_budget_ended(boot, cpu, monkeypatch):
     chains = set()
     for length in range(1000, 1020):
-        monkeypatch.setattr("testbench.emulator.runner.SLICE", length)
+        monkeypatch.setattr("testbench.emulator.running.runner.SLICE", length)
         stop = hang(boot(probe(cpu), budget=length * 3), b"l")
         chains.add(stop.chain)
     assert len(chains) == 1

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from testbench.emulator.board import load_board
-from testbench.emulator.coverage import summarize
-from testbench.emulator.demangle import demangle
-from testbench.emulator.elf import load
-from testbench.emulator.info import describe
+from testbench.emulator.boards.catalog import load_board
+from testbench.emulator.coverage.coverage import summarize
+from testbench.emulator.image.demangle import demangle
+from testbench.emulator.image.elf import load
+from testbench.emulator.image.info import describe
 from testbench.emulator.link import EmulatorLink
 from testbench.errors import Error, UsageError
 from tests.builds import built
@@ -127,7 +127,7 @@ def test_damage_gives_an_error_or_a_poorer_report(tmp_path, cpu):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("version = 1", "version = 3", "version is 3, and this testbench reads versions 1 and 2"),
+        ("version = 1", "version = 4", "version is 4, and this testbench reads versions 1 to 3"),
         ("version = 1", "", "version is missing"),
         ("version = 1", "version =", "not a TOML file.*line 1"),
         ("version = 1", "version = " + "[" * 5000, "not a TOML file"),
@@ -163,7 +163,7 @@ def test_an_unknown_board_lists_the_known_ones():
 def test_a_board_file_as_windows_saves_it(tmp_path):
     path = tmp_path / "board.toml"
     path.write_text(STM32_BOARD.read_text().replace("0xc0", "0xC0"), encoding="utf-8-sig", newline="\r\n")
-    assert load_board(str(path)).uart == load_board(str(STM32_BOARD)).uart
+    assert load_board(str(path)).uarts == load_board(str(STM32_BOARD)).uarts
 
 
 def test_info_shows_the_receive_buffer(cli):

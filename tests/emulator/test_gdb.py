@@ -7,10 +7,10 @@ import socket
 
 import pytest
 
-from testbench.emulator.debug.halting import Access, Halting, Watchpoint
-from testbench.emulator.image import load_image
+from testbench.emulator.gdb_server.halting import Access, Halting, Watchpoint
+from testbench.emulator.image.image import load_image
 from testbench.emulator.link import EmulatorLink
-from testbench.emulator.machine import Machine
+from testbench.emulator.machine.machine import Machine
 from testbench.fuzz.findings import load_finding
 from testbench.fuzz.replay import replay
 from testbench.wire.loader import load_protocol

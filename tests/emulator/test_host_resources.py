@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from testbench.emulator.link import EmulatorLink
-from testbench.emulator.qemu import QemuLink
+from testbench.emulator.qemu.link import QemuLink
 from testbench.errors import UsageError
 from tests.emulator.probes import STM32_BOARD, ask, probe, word
 
@@ -45,6 +45,6 @@ def test_too_little_memory_names_the_region(tmp_path):
 
 def test_qemu_is_refused_on_windows_with_the_reason(monkeypatch):
     path = probe()
-    monkeypatch.setattr("testbench.emulator.qemu.platform.system", lambda: "Windows")
+    monkeypatch.setattr("testbench.emulator.qemu.link.platform.system", lambda: "Windows")
     with pytest.raises(UsageError, match=r"does not work on Windows.*carriage returns.*without qemu:"):
         QemuLink(path)

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from testbench.emulator.image import load_image
+from testbench.emulator.image.image import load_image
 from testbench.emulator.link import EmulatorLink
-from testbench.emulator.machine import Machine
-from testbench.emulator.qemu import QemuLink
+from testbench.emulator.machine.machine import Machine
+from testbench.emulator.qemu.link import QemuLink
 from testbench.errors import UsageError
 from testbench.targets.target import parse_target
 from tests.builds import built
@@ -70,8 +70,8 @@ def test_qemu_runs_them_too(tmp_path, cpu, suffix):
 def test_what_objcopy_writes_loads_as_the_elf_does(tmp_path):
     for kind, name in ("ihex", "a.hex"), ("srec", "a.s19"), ("binary", "a.bin"):
         subprocess.run(["arm-none-eabi-objcopy", "-O", kind, probe(), tmp_path / name], check=True)
-        image = load_image(tmp_path / name).elf
-        for section in load_image(probe()).elf.sections:
+        image = load_image(tmp_path / name).program
+        for section in load_image(probe()).program.sections:
             assert image.loaded_at(section.load_address, len(section.data)) == section.data
 
 
@@ -123,45 +123,45 @@ def test_the_commands_take_a_hex_file_with_symbols(tmp_path, cli):
 @pytest.mark.parametrize("end", ["", "\x1a", "\x1a" * 100 + "\n"], ids=["plain", "Ctrl-Z", "padded"])
 def test_a_text_file_as_people_save_it(tmp_path, name, end):
     path = convert(probe(), tmp_path / name)
-    clean = load_image(path).elf.sections
+    clean = load_image(path).program.sections
     text = "\n" + path.read_text().lower().replace("\n", " \n\n") + end
     for encoding in "utf-8-sig", "utf-16":
         path.write_text(text, encoding=encoding, newline="\r\n")
-        assert load_image(path).elf.sections == clean
+        assert load_image(path).program.sections == clean
 
 
 def test_uf2_blocks_that_are_not_firmware_are_left_out(tmp_path):
     path = convert(probe(), tmp_path / "probe.uf2")
-    clean = load_image(path).elf.sections
+    clean = load_image(path).program.sections
     absolute, comment = (
         as_uf2(0x10FFFF00, b"\xef" * 512, family=0xE48BFF57)[:512],
         as_uf2(0, b"note", flags=1),
     )
     path.write_bytes(absolute + path.read_bytes() + comment)
-    assert load_image(path).elf.sections == clean
+    assert load_image(path).program.sections == clean
 
 
 @pytest.mark.parametrize("name", ["probe.hex", "probe.srec", "probe.uf2"])
 def test_bytes_that_a_file_gives_twice_are_no_conflict(tmp_path, name):
     path = convert(probe(), tmp_path / name)
-    clean = load_image(path).elf.sections
+    clean = load_image(path).program.sections
     path.write_bytes(path.read_bytes() * 2)
-    assert load_image(path).elf.sections == clean
+    assert load_image(path).program.sections == clean
 
 
 def test_the_segments_of_intel_hex(tmp_path):
     path = tmp_path / "segment.hex"
     path.write_text(":020000021000EC\n:02000400AABB95\n:00000001FF")
-    assert load_image(probe(), load=[str(path)]).elf.loaded_at(0x10004, 4) == b"\xaa\xbb"
+    assert load_image(probe(), load=[str(path)]).program.loaded_at(0x10004, 4) == b"\xaa\xbb"
 
 
 @pytest.mark.parametrize("is_first", [True, False])
 def test_of_two_uf2_families_the_one_for_the_boards_memory_is_loaded(tmp_path, is_first):
     path = convert(probe(), tmp_path / "probe.uf2")
-    clean = load_image(path).elf.sections
+    clean = load_image(path).program.sections
     ours, other = path.read_bytes(), as_uf2(0x08000000, bytes(600), family=0x57755A57)
     path.write_bytes(ours + other if is_first else other + ours)
-    assert load_image(path).elf.sections == clean
+    assert load_image(path).program.sections == clean
 
 
 def test_a_board_names_its_uf2_family(tmp_path):
@@ -171,8 +171,8 @@ def test_a_board_names_its_uf2_family(tmp_path):
     with pytest.raises(UsageError, match=r"families 0x00001234 and 0x00005678.*uf2_family"):
         load_image(path)
     text = STM32_BOARD.read_text("utf-8").replace("0x08000000", "0")
-    board.write_text(text.replace("version = 1", "version = 2\nuf2_family = 0x5678"), "utf-8")
-    assert load_image(path, str(board)).elf.loaded_at(start, len(data)) == data
+    board.write_text(text.replace("version = 1", "version = 3\nuf2_family = 0x5678"), "utf-8")
+    assert load_image(path, str(board)).program.loaded_at(start, len(data)) == data
 
 
 @pytest.mark.parametrize(("board", "address"), [("stm32f1", 0x1FFFF800), ("stm32f4", 0x1FFFC000)])

@@ -3,7 +3,7 @@
 import pytest
 
 import testbench
-from testbench.emulator.qemu import QemuLink
+from testbench.emulator.qemu.link import QemuLink
 from testbench.protocols.minrpc.checks.catalog import CHECKS
 from tests.emulator.assembly import IN_FLASH, link_text, program
 from tests.emulator.firmwares import (

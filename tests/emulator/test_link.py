@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import testbench
-from testbench.emulator.elf import load
+from testbench.emulator.image.elf import load
 from testbench.emulator.link import EmulatorLink
 from testbench.errors import LinkClosed, UsageError
 from tests.builds import built

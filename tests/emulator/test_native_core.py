@@ -1,14 +1,17 @@
 """The library itself: when it is loaded, that it is never stale, and that no firmware can upset it."""
 
+import ctypes
 import random
 import shutil
 import subprocess
 import sys
 from contextlib import suppress
+from itertools import takewhile
 
 import pytest
 
-from testbench.emulator import native
+from testbench.emulator import instruments, native
+from testbench.emulator.gdb_server import halting
 from testbench.emulator.native import build
 from testbench.errors import Error, LinkError
 from tests.emulator.probes import ask, probe, word
@@ -27,7 +30,7 @@ def test_a_library_that_is_older_than_its_sources_is_not_loaded(tmp_path, monkey
     monkeypatch.setattr(build, "FOLDER", folder)
     monkeypatch.setattr(build, "find_spec", lambda name: None)
     assert native.library.__wrapped__().core_run
-    with (folder / "run.c").open("a") as source:
+    with (folder / "models" / "st" / "usart.c").open("a") as source:
         source.write("// changed\n")
     with pytest.raises(LinkError, match=r"out of date \(the ziglang package is not installed\)"):
         native.library.__wrapped__()
@@ -76,3 +79,20 @@ def test_any_values_in_the_modelled_registers_end_in_a_verdict_that_repeats(boot
             b"w%br%b" % (word(at) + word(value), word(at)) for at, value in zip(places, values, strict=True)
         )
         assert outcome(script) == outcome(script)
+
+
+def test_python_mirrors_each_structure_and_enum_of_the_library():
+    facts = takewhile(lambda fact: fact.name, native.library().core_layout())
+    theirs = {fact.name.decode(): fact.value for fact in facts}
+    structures = [each for each in vars(native).values() if isinstance(each, type(ctypes.Structure))]
+    ours = {each.__name__: ctypes.sizeof(each) for each in structures if each.__module__ == native.__name__}
+    ours |= {"Debug": ctypes.sizeof(halting._Debug), "Watchpoint": 4 * len(halting.Watchpoint._fields)}
+    ours |= {
+        "Comparison": instruments._COMPARISON.size,
+        "PreemptionPoint": instruments._PREEMPTION_POINT.size,
+    }
+    ours |= {"MAX_PERIPHERALS": native.MAX_PERIPHERALS, "MAX_PORTS": native.MAX_PORTS}
+    enums = {"MAPPING": native.MappingKind, "EXIT": native.Exit, "TRAP": native.TrapKind}
+    enums |= {"RESET": native.ResetCause, "USES": native.Uses, "HALT": halting.Reason}
+    ours |= {f"{prefix}_{max(enum).name}": max(enum) for prefix, enum in enums.items()}
+    assert ours == theirs

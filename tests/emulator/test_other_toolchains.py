@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 import testbench.emulator
-from testbench.emulator.image import load_image
-from testbench.emulator.info import describe
+from testbench.emulator.image.image import load_image
+from testbench.emulator.image.info import describe
 from testbench.emulator.link import EmulatorLink
-from testbench.emulator.qemu import QemuLink
+from testbench.emulator.qemu.link import QemuLink
 from testbench.errors import Unsupported
 from tests.emulator.assembly import IN_FLASH, link_text, program
 from tests.emulator.images import convert
@@ -16,7 +16,7 @@ from tests.emulator.probes import STM32_BOARD, ask, crash, functions, probe, wor
 from tests.emulator.qemu_sessions import exchange, needs_qemu, receive
 
 AT_STM32_FLASH = IN_FLASH.replace(" 0 ", " 0x08000000 ")
-VIRT_BOARD = Path(testbench.emulator.__file__).with_name("boards") / "virt-rv32.toml"
+VIRT_BOARD = Path(testbench.emulator.__file__).with_name("boards") / "qemu" / "virt-rv32.toml"
 
 
 def stop_at_boot(path, **options):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import testbench
-from testbench.emulator.qemu import QemuLink
+from testbench.emulator.qemu.link import QemuLink
 from testbench.errors import LinkClosed, LinkError, UsageError
 from tests.builds import built
 from tests.emulator.probes import STM32_BOARD, ask, crash, functions, hang, probe, word
@@ -42,7 +42,7 @@ def test_results_do_not_depend_on_where_unicorn_pauses_and_agree_with_qemu(boot,
     requests = [part for seed in (1, 0x1234_5678, 0xDEAD_BEEF) for part in (b"I" + word(seed), b"!")]
 
     def run(length):
-        monkeypatch.setattr("testbench.emulator.runner.SLICE", length)
+        monkeypatch.setattr("testbench.emulator.running.runner.SLICE", length)
         link = boot(probe())
         return b"".join(ask(link, request) for request in requests)
 
@@ -130,9 +130,8 @@ def test_a_closed_link_says_so():
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 def test_qemu_does_not_outlive_a_killed_parent(tmp_path):
     path = shutil.copy(probe(), tmp_path / "with, a comma.elf")
-    script = (
-        f"import pathlib, testbench.emulator.qemu as q; q.QemuLink(pathlib.Path({str(path)!r})); input('up')"
-    )
+    script = "import pathlib, testbench.emulator.qemu.link as q; "
+    script += f"q.QemuLink(pathlib.Path({str(path)!r})); input('up')"
     with subprocess.Popen(
         [sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as parent:

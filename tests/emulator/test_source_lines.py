@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 import testbench
-from testbench.emulator.coverage import Coverage, summarize
-from testbench.emulator.dwarf import Source, source_path
-from testbench.emulator.elf import load
-from testbench.emulator.info import describe
+from testbench.emulator.coverage.coverage import Coverage, summarize
+from testbench.emulator.image.elf import load
+from testbench.emulator.image.info import describe
 from testbench.emulator.link import EmulatorLink
+from testbench.emulator.symbols.dwarf import Source, source_path
 from tests.builds import built
 from tests.emulator.assembly import link_text, many_functions
 

@@ -14,7 +14,7 @@ from cobs import cobs
 import testbench
 from testbench import UsageError
 from testbench.cli.main import main
-from testbench.emulator.info import describe
+from testbench.emulator.image.info import describe
 from testbench.emulator.instruments import NEW_STOP, Batch
 from testbench.firmware.build import build
 from testbench.firmware.sanitizer import FLAGS, RUNTIME

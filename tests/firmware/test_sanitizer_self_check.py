@@ -8,8 +8,8 @@ import pytest
 
 import testbench
 from testbench.cli.main import main
-from testbench.emulator.elf import load
-from testbench.emulator.shadow import find_shadow
+from testbench.emulator.image.elf import load
+from testbench.emulator.image.shadow import find_shadow
 from testbench.firmware.sanitizer import FLAGS, RUNTIME
 from tests.builds import built
 from tests.emulator.motor import FOLDER

@@ -3,7 +3,7 @@
 import pytest
 
 import testbench
-from testbench.emulator.reach import reachable
+from testbench.emulator.coverage.reach import reachable
 from testbench.fuzz.case import Action
 from testbench.fuzz.fuzzer import Fuzzer, Plan
 from testbench.protocols.minrpc.checks.requests import lookup
@@ -59,7 +59,7 @@ def test_coverage_that_shrinking_reaches_is_not_left_for_the_next_case(tmp_path)
 @pytest.mark.parametrize("board", ["mps2-an385", "virt-rv32"])
 def test_what_requests_can_reach_leaves_out_the_boot_and_holds_what_has_not_run_yet(board):
     with testbench.open_link(built(board)) as link:
-        program, boot = link.machine.image.elf, link.coverage()
+        program, boot = link.machine.image.program, link.coverage()
         on(link)
         coverage = link.coverage()
     names = {name for _, name in reachable(program, boot, coverage)}

@@ -8,7 +8,7 @@ from xml.sax.saxutils import escape
 import pytest
 
 from testbench.cli.main import main
-from testbench.emulator.board import load_board
+from testbench.emulator.boards.catalog import load_board
 from testbench.fuzz.findings import load_finding
 from testbench.protocols.minrpc.wire.packets import Call, Result
 from testbench.trace.capture import read_capture

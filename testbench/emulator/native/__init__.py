@@ -1,4 +1,4 @@
-"""The native core's declarations, which mirror core.h, and the loading of its library."""
+"""The native core's declarations, which mirror core.h and model.h, and the loading of its library."""
 
 import ctypes
 import functools
@@ -6,6 +6,7 @@ from ctypes import (
     POINTER,
     Structure,
     c_bool,
+    c_char,
     c_char_p,
     c_int,
     c_int32,
@@ -16,11 +17,11 @@ from ctypes import (
 )
 from enum import IntEnum, IntFlag
 
-from testbench.emulator.board import MAX_TIMERS, MAX_UARTS
 from testbench.emulator.native import build
 from testbench.errors import LinkError
 
-_MAX_NESTING, _MAX_REGISTERS = 32, 33
+MAX_PERIPHERALS, MAX_PORTS, MAX_OUTPUTS, MAX_INPUTS = 128, 16, 16, 32
+_MAX_KEYS, _MAX_NESTING, _MAX_REGISTERS = 12, 32, 33
 UNICORN_FUNCTIONS = (
     "reg_read",
     "reg_write",
@@ -30,20 +31,19 @@ UNICORN_FUNCTIONS = (
     "context_restore",
     "ctl",
 )
-UART_TYPES = ("plain", "cmsdk", "stm32-sr", "stm32-isr", "ns16550")
-PAGE_READ_ONLY, PAGE_MAY_EXECUTE = 1, 2
+PAGE_READ_ONLY, PAGE_MAY_EXECUTE, PAGE_PROGRAMMED = 1, 2, 16
 MARK_BREAKPOINT, MARK_BACKGROUND = 1, 2
-WATCH_COMPARISONS, WATCH_OPENINGS = 1, 2
+WATCH_COMPARISONS, WATCH_PREEMPTION_POINTS = 1, 2
 
 
-class WindowKind(IntEnum):
+class MappingKind(IntEnum):
     SETTING, UNMODELLED, CONSTANT, CLOCK, CLOCK_HIGH, RESET, BIT_BAND = range(7)
-    UART, TIMER, SYSTEM, CLINT, PLIC, HOOKED = range(7, 13)
+    PERIPHERAL, SYSTEM, CLINT, PLIC, FLASH_ALIAS = range(7, 12)
 
 
 class Exit(IntEnum):
     NONE, SLICE, OUTPUT, TIMEOUT, IDLE, STUCK, BUDGET = range(7)
-    WAITING, BREAKPOINT, RESET, DMA, TRAP, NO_MEMORY = range(7, 13)
+    WAITING, BREAKPOINT, RESET, UNSUPPORTED, TRAP, NO_MEMORY = range(7, 13)
 
 
 class TrapKind(IntEnum):
@@ -51,19 +51,40 @@ class TrapKind(IntEnum):
 
 
 class Uses(IntFlag):
-    RECEIVER, POLLING, INTERRUPT, RX_DMA, TRANSMITTER, TX_DMA = 1, 2, 4, 8, 16, 32
+    RECEIVER, POLLING, INTERRUPT, RX_DMA, TRANSMITTER = 1, 2, 4, 8, 16
+
+
+class ResetCause(IntEnum):
+    POWER, PIN, SOFTWARE, WATCHDOG, WINDOW_WATCHDOG = range(5)
 
 
 def _fields(kind: type, names: str) -> list[tuple[str, type]]:
     return [(name, kind) for name in names.split()]
 
 
-class UartSetup(Structure):
+class Key(Structure):
+    _fields_ = (("name", c_char_p), *_fields(c_uint32, "fallback least most"))
+
+
+class Model(Structure):
     _fields_ = (
-        *_fields(c_uint32, "type base"),
-        *_fields(c_int32, "rx_interrupt tx_interrupt"),
-        *_fields(c_uint32, "receive transmit status rx_ready rx_empty tx_ready latch_register latch_mask"),
+        ("type", c_char_p),
+        ("keys", Key * _MAX_KEYS),
+        *_fields(c_uint32, "size byte_registers outputs state_size kept_size"),
+        *_fields(c_void_p, "serial reset read write alarm hear input_changed requests_dma flash_store"),
     )
+
+
+class PeripheralSetup(Structure):
+    _fields_ = (
+        *_fields(c_uint32, "model start"),
+        ("settings", c_uint32 * _MAX_KEYS),
+        ("interrupts", c_int32 * MAX_OUTPUTS),
+    )
+
+
+class LayoutFact(Structure):
+    _fields_ = (("name", c_char_p), ("value", c_uint64))
 
 
 class Setup(Structure):
@@ -71,14 +92,12 @@ class Setup(Structure):
         ("unicorn", c_void_p * len(UNICORN_FUNCTIONS)),
         *_fields(c_void_p, "engine context"),
         *_fields(c_uint32, "context_size riscv page_size cpuid vector_table priority_bits systick_divider"),
-        *_fields(c_uint32, "hertz uart_count"),
-        ("uarts", UartSetup * MAX_UARTS),
-        ("timer_interrupts", c_int32 * MAX_TIMERS),
+        *_fields(c_uint32, "hertz baud flash_start flash_size erased"),
     )
 
 
-class Window(Structure):
-    _fields_ = _fields(c_uint32, "start last kind value")
+class Mapping(Structure):
+    _fields_ = _fields(c_uint32, "start last base kind value")
 
 
 class ActiveException(Structure):
@@ -88,6 +107,10 @@ class ActiveException(Structure):
 class Status(Structure):
     _fields_ = (
         *_fields(c_uint64, "instructions skipped exceptions received lost polls foreground"),
+        *_fields(c_uint64, "epoch_cycle epoch_nanoseconds flash_operations starved_for"),
+        *_fields(c_uint32, "reset_cause reset_by hertz byte_cycles limited_peripheral"),
+        ("limit", c_char * 96),
+        *_fields(c_uint32, "null_address null_reader"),
         *_fields(c_uint32, "input_position idleness asleep block block_size previous_block previous_size"),
         *_fields(c_uint32, "last_register last_unmodelled unmodelled_reader"),
         *_fields(c_uint32, "started_peripheral wait_site trap trap_address"),
@@ -100,18 +123,22 @@ class Status(Structure):
 
 
 Hook = ctypes.CFUNCTYPE(c_uint32, c_uint32, c_uint32, c_uint32, c_bool)
+Outside = ctypes.CFUNCTYPE(c_bool, c_uint32, c_uint32, c_uint32, POINTER(c_uint32))
 
 
 class Controls(Structure):
     _fields_ = (
         ("input", c_char_p),
-        ("windows", POINTER(Window)),
+        ("frequency_variable", c_void_p),
+        ("mappings", POINTER(Mapping)),
+        ("hooked", POINTER(c_uint32)),
         ("hook", Hook),
-        *_fields(c_uint64, "slice budget deadline window"),
-        *_fields(c_uint32, "input_size window_count byte_cycles always_paced"),
+        ("outside", Outside),
+        *_fields(c_uint64, "slice budget deadline silence"),
+        *_fields(c_uint32, "input_size mapping_count hooked_count always_paced"),
         ("uart", c_int32),
         *_fields(c_uint32, "frozen background_turn output_size blocks_reached edges_reached"),
-        *_fields(c_uint32, "watch comparison_count opening_count"),
+        *_fields(c_uint32, "watch comparison_count preemption_point_count"),
         *_fields(c_uint64, "executed starts"),
     )
 
@@ -121,7 +148,7 @@ class Batch(Structure):
         ("snapshot", c_void_p),
         ("bytes", c_char_p),
         *_fields(c_void_p, "sizes outcomes"),
-        *_fields(c_uint64, "limit window last_window"),
+        *_fields(c_uint64, "limit silence last_silence"),
         *_fields(c_uint32, "count shared"),
         ("goal", c_uint32 * 4),
     )
@@ -140,6 +167,12 @@ _FUNCTIONS = {
     "core_output": (c_void_p,),
     "core_run": (c_int,),
     "core_reset": (None,),
+    "core_add_peripheral": (c_bool, c_void_p),
+    "core_start_peripherals": (None, c_uint32),
+    "core_kept_state": (c_uint64,),
+    "core_set_input": (None, c_uint32, c_uint32, c_uint32, c_bool),
+    "core_page_flags": (c_uint32, c_uint32),
+    "core_restore_first_memory": (None,),
     "core_raise": (None, c_uint32),
     "core_is_enabled": (c_bool, c_uint32),
     "core_may_interrupt": (c_bool, c_uint32),
@@ -158,7 +191,7 @@ _FUNCTIONS = {
     "core_run_batch": (c_uint32, c_void_p),
     "core_preempt": (None, c_uint32, c_uint32),
     "core_comparisons": (c_void_p,),
-    "core_openings": (c_void_p,),
+    "core_preemption_points": (c_void_p,),
     "core_dismiss_wait": (None,),
     "core_uart_uses": (c_uint32, c_uint32),
     "debug_step": (None, c_uint32),
@@ -181,4 +214,6 @@ def library() -> ctypes.CDLL:
     for name, (result, *arguments) in _FUNCTIONS.items():
         function = getattr(core, name)
         function.restype, function.argtypes = result, [c_void_p, *arguments]
+    core.core_model.restype, core.core_model.argtypes = POINTER(Model), [c_uint32]
+    core.core_layout.restype = POINTER(LayoutFact)
     return core

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import subprocess
 import sys
 import sysconfig
@@ -37,11 +38,23 @@ def host_target() -> str:
     return next((target for target in TARGETS if target.startswith(f"{processor}-{system}")), "native")
 
 
+def _sources(pattern: str) -> list[Path]:
+    """In the same order on every system."""
+    return sorted(FOLDER.rglob(pattern), key=Path.as_posix)
+
+
+def _models() -> str:
+    """A definition of the macro MODELS, from which the core makes its table."""
+    sources = (path.read_text(encoding="utf-8") for path in _sources("*.c"))
+    names = (name for text in sources for name in re.findall(r"^const Model (\w+) =", text, re.MULTILINE))
+    return "-DMODELS=" + "".join(f"MODEL({name})" for name in names)
+
+
 def library_name(target: str) -> str:
     """It holds a digest of the sources, so that a library which is out of date is never loaded."""
     digest = hashlib.sha256(repr(_FLAGS).encode())
-    for name in sorted(path.name for path in FOLDER.glob("*.[ch]")):
-        digest.update((FOLDER / name).read_bytes())
+    for path in _sources("*.[ch]"):
+        digest.update(path.read_bytes())
     suffix = "dll" if "windows" in target else "dylib" if "macos" in target else "so"
     return f"core-{digest.hexdigest()[:16]}.{suffix}"
 
@@ -53,7 +66,7 @@ def build(target: str, folder: Path) -> Path:
         raise BuildFailed("the ziglang package is not installed")
     library = folder / library_name(target)
     command = [str(Path(spec.origin).with_name("zig")), "cc", "-target", target, *_FLAGS]
-    command += [str(source) for source in sorted(FOLDER.glob("*.c"))]
+    command += [f"-I{FOLDER}", _models(), *map(str, _sources("*.c"))]
     try:
         with tempfile.TemporaryDirectory(prefix="core-", dir=folder) as work:
             built = Path(work, library.name)

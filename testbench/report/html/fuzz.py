@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from pathlib import PureWindowsPath
 
-from testbench.emulator.coverage import FunctionCoverage
+from testbench.emulator.coverage.coverage import FunctionCoverage
 from testbench.report.fuzz import FuzzReport
 from testbench.report.html.chart import Pin, Series, chart
 from testbench.report.html.failure import assumptions, case

@@ -1,0 +1,1 @@
+"""Board files, with those that are built in."""

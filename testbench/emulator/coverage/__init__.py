@@ -1,0 +1,1 @@
+"""Which of the firmware's code has run."""

@@ -1,1 +1,0 @@
-"""A server for gdb, on firmware that runs in Unicorn."""

@@ -1,0 +1,1 @@
+"""A server for gdb, on firmware in the built-in emulator."""

@@ -1,0 +1,1 @@
+"""Firmware files, and their fit to a board."""

@@ -1,0 +1,1 @@
+"""A board that runs its firmware a slice at a time."""

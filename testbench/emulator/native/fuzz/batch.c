@@ -1,0 +1,76 @@
+// Runs many short cases from one snapshot, and says which of them deserve a closer look.
+//
+// It knows nothing of frames. A case is some bytes, then the batch's shared steps, of which the last must be
+// answered. What the answers say is for Python to judge, when it plays a case again.
+#include "internal.h"
+
+static bool is_silence(Exit exit) {
+    return exit == EXIT_TIMEOUT || exit == EXIT_IDLE || exit == EXIT_STUCK;
+}
+
+// Until the firmware has taken the bytes, and has answered or has been idle for `silence` cycles.
+static Exit deliver(Core *core, const uint8_t *bytes, uint32_t size, uint64_t silence, uint64_t end) {
+    Controls *controls = &core->controls;
+    Status *status = &core->state.status;
+    controls->input = bytes;
+    controls->input_size = size;
+    controls->deadline = now(core) + silence;
+    controls->silence = silence;
+    status->input_position = 0;
+    Exit exit;
+    do {
+        controls->output_size = 0;
+        controls->slice = end - earlier(end, status->instructions);
+        exit = core_run(core);
+    } while (exit == EXIT_OUTPUT && line_is_busy(core));
+    return exit;
+}
+
+// One bug stops many cases. A stop is new if it took an edge that no run has, or at ever longer intervals.
+static bool is_new_stop(Core *core, Exit exit) {
+    const Status *status = &core->state.status;
+    // A sanitizer stops all callers of memcpy at one place, but seldom at one depth of the stack.
+    const uint32_t sp = get_register(core, core->setup.riscv ? RISCV_X0 + 2 : ARM_SP);
+    const uint32_t place = exit == EXIT_TRAP ? status->block * 31 + status->previous_block + sp : 0;
+    const uint32_t times = ++core->stops[(place / 2 + exit) % STOP_SLOTS];
+    return core_new_stopped_edges(core) || !(times & (times - 1));
+}
+
+static uint8_t run_case(Core *core, const Batch *batch, const uint8_t *bytes, uint32_t size,
+                        const uint8_t *shared) {
+    core_restore(core, batch->snapshot);
+    core->watch.reached = false;
+    start_comparisons(core);
+    const uint64_t end = core->state.status.instructions + batch->limit;
+    Exit exit = EXIT_OUTPUT;
+    for (uint32_t step = 0; step <= batch->shared && (exit == EXIT_OUTPUT || is_silence(exit)); step++) {
+        if (step) {
+            bytes = step == 1 ? shared : bytes + size;
+            size = batch->sizes[batch->count + step - 1];
+        }
+        core->watch.compares = step + 1 == batch->shared;
+        exit = deliver(core, bytes, size, step == batch->shared ? batch->last_silence : batch->silence, end);
+    }
+    core->watch.compares = false;
+    const uint8_t reached = core->watch.reached ? OUTCOME_GOAL : 0;
+    if (exit != EXIT_OUTPUT) return reached | (is_new_stop(core, exit) ? OUTCOME_STOP : 0);
+    const uint32_t edges = core->controls.edges_reached;
+    if (!core_new_edges(core)) return reached;
+    return reached | (core->controls.edges_reached != edges ? OUTCOME_EDGE : OUTCOME_COUNT);
+}
+
+// Returns how many cases ran: all, or up to the first that reached the goal.
+uint32_t core_run_batch(Core *core, const Batch *batch) {
+    const uint8_t *bytes = batch->bytes, *shared = bytes;
+    for (uint32_t index = 0; index < batch->count; index++) shared += batch->sizes[index];
+    core->watch.goal = batch->goal;
+    core->controls.budget = batch->limit;
+    uint32_t done = 0;
+    for (bool reached = false; done < batch->count && !reached; bytes += batch->sizes[done++]) {
+        batch->outcomes[done] = run_case(core, batch, bytes, batch->sizes[done], shared);
+        reached = batch->outcomes[done] & OUTCOME_GOAL;
+    }
+    core->watch.goal.pc = NOWHERE;
+    core->controls.output_size = core->controls.input_size = 0;
+    return done;
+}

@@ -1,0 +1,245 @@
+"""Runs a machine for as long as a boot, a wait or a diagnosis takes, and judges how each slice has ended."""
+
+from dataclasses import dataclass, field, replace
+
+from testbench.emulator.machine.machine import Machine
+from testbench.emulator.native import Exit, Uses
+from testbench.emulator.running import hangs, verdict
+from testbench.emulator.running.assumptions import WaitSolver
+from testbench.errors import Stop, Unsupported, UsageError
+
+DEFAULT_BUDGET = 50_000_000  # instructions without a use of the UART; ample for any work on 512 KiB at -O0
+SLICE = 1_000_000  # instructions between two returns to Python, where Ctrl-C is noticed
+_FINE_SLICE = 10_000  # where the end of a run must be met, since a slice that has skipped time overshoots it
+_MOST_OUTPUT = 1 << 16  # bytes, after which firmware counts as sending without end
+_OVERDUE_SHARE = 16  # once a budget has been spent in vain, further waits get this part of it
+
+_BOOT_STEP, _LONGEST_BOOT = 0.1, 30.0  # seconds of virtual time
+# A receive interrupt may be enabled long before the main loop is reached. Whichever of these comes first:
+_SETTLING_TIME, _SETTLING_INSTRUCTIONS = 1.5, 10_000_000
+_REBOOT_SLICE = 200  # instructions, too few to receive and serve a request
+_MOST_RESTARTS = 8  # during one boot; a bootloader or a change of option bytes takes one or two
+_PRINTED_KEPT = 200  # bytes
+_GOING_ON = (Exit.SLICE, Exit.WAITING)
+_LISTENS = Uses.POLLING | Uses.INTERRUPT | Uses.RX_DMA
+
+End = Stop | Unsupported | None
+
+
+@dataclass(slots=True)
+class Progress:
+    """What a snapshot holds beside the machine."""
+
+    heard: bytearray = field(default_factory=bytearray)  # the host's recent input
+    printed: bytes = b""  # the end of what the firmware has sent while it booted, and a little more
+    booted: bool = False
+    listened: bool = False  # it has waited for the host's bytes, so that a stop is its own fault
+    idle: bool = False  # nothing will happen until the host writes
+    end: End = None
+    assumptions: tuple[str, ...] = ()
+    background: frozenset[int] = frozenset()
+    overdue: bool = False  # a whole budget has been spent since the last output
+    lost_before: int = 0  # bytes that overruns had cost by the last output
+    timeout: float = 0.0  # of the last read, or 0 if the next one starts a new wait
+    deadline: int = 0  # of that wait, in cycles
+    silence: int = 0  # its length, which starts again at each byte that the firmware takes
+
+    def copy(self) -> "Progress":
+        return replace(self, heard=self.heard[:])
+
+
+class MachineRunner:
+    def __init__(self, machine: Machine, budget: int) -> None:
+        self.machine = machine
+        self.budget = budget
+        self.progress = Progress()
+        self.assumed: dict[str, None] = {}  # all that has ever been, in order
+        self._solver = WaitSolver(machine)
+
+    def boot(self, uart: int | None) -> None:
+        """From a reset until the firmware listens. With no `uart`, the one on which it does is connected."""
+        machine = self.machine
+        start = machine.save()
+        rests = self._run_until_listening(uart)
+        printed = bytes(machine.output[-_PRINTED_KEPT:])  # on any UART
+        if uart is None:
+            uart = machine.controls.uart = _receiving_uart(machine)
+            others = (index for index in range(len(machine.image.board.uarts)) if index != uart)
+            is_mixed = any(machine.uses(other) & Uses.TRANSMITTER for other in others)
+            if is_mixed:  # so far they were all connected
+                machine.restore(start)
+                rests = self._run_until_listening(uart)
+        self.progress.booted, self.progress.printed = True, printed
+        if machine.sanitizer:
+            machine.sanitizer.poison_globals()
+        if not self.progress.end:
+            self.progress.background = hangs.learn_background(machine, never_rests=not rests)
+
+    def _run_until_listening(self, uart: int | None) -> bool:
+        """False if it listens without ever coming to rest."""
+        machine, controls = self.machine, self.machine.controls
+        self.progress = progress = Progress()
+        controls.uart = -1 if uart is None else uart
+        controls.budget = max(self.budget, DEFAULT_BUDGET)  # a small one is not meant for clearing RAM
+        controls.silence = controls.background_turn = 0
+        began, restarts = machine.seconds, 0
+        listening_since: tuple[float, int] | None = None
+        while not (progress.end or progress.idle or len(machine.output) >= _MOST_OUTPUT):
+            controls.deadline = machine.now + machine.cycles(_BOOT_STEP)
+            rests = self._run(SLICE) in hangs.RESTING
+            uses, seconds, instructions = machine.uses(), machine.seconds, machine.status.instructions
+            if restart := machine.take_restart():
+                restarts, listening_since = restarts + 1, None
+                if restarts >= _MOST_RESTARTS:
+                    progress.end = Stop("boot loop", f"it keeps restarting. {restart.summary}", restart.chain)
+            elif uses & _LISTENS and not progress.end:
+                listening_since = listening_since or (seconds, instructions)
+                progress.listened |= rests
+                if rests and (not uses & Uses.INTERRUPT or seconds - listening_since[0] >= _SETTLING_TIME):
+                    break
+                if instructions - listening_since[1] >= _SETTLING_INSTRUCTIONS:
+                    progress.listened = True
+                    return rests
+            elif seconds - began >= _LONGEST_BOOT and not progress.end:
+                progress.end = self._examine(f"spin: it has not turned to the UART in {_LONGEST_BOOT:g} s")
+                break
+        progress.listened |= bool(listening_since) and not progress.end
+        return True
+
+    def take_output(self) -> bytes:
+        progress, output = self.progress, self.machine.take_output()
+        progress.overdue, progress.lost_before = False, self.machine.status.lost
+        if len(progress.printed) < 2 * _PRINTED_KEPT and progress.heard:  # before that, it is the boot's
+            progress.printed += output[:_PRINTED_KEPT]
+        return output
+
+    @property
+    def has_listened(self) -> bool:
+        """A wrong board file can make any register look like the UART's data, so a taken byte is no proof."""
+        machine, progress = self.machine, self.progress
+        return progress.listened or bool(machine.status.received and machine.uses() & _LISTENS)
+
+    def wait(self) -> None:
+        """Until there is output to hand over, the firmware stops, or the deadline of `progress` has come."""
+        machine, progress = self.machine, self.progress
+        status, controls = machine.status, machine.controls
+        controls.budget, controls.deadline, controls.silence = (
+            self._budget(),
+            progress.deadline,
+            progress.silence,
+        )
+        received, start = status.received, status.instructions
+        while (reason := self._run(SLICE)) in _GOING_ON and not progress.end:
+            if machine.output and not machine.unread:
+                return
+            if status.received != received:
+                received, start = status.received, status.instructions
+            elif status.instructions - start > self.budget + SLICE:
+                return  # a control loop that is idle now and then, but leaves little time to skip
+        # The host would take silence for the firmware's fault, so it must be told now if it is ours.
+        silent = reason in (Exit.STUCK, Exit.BUDGET) or (reason is Exit.TIMEOUT and progress.silence)
+        if silent and not progress.end and (status.started_peripheral or status.last_register):
+            found = self._examine()
+            progress.end = found if isinstance(found, Unsupported) else None
+
+    def advance(self, seconds: float) -> bool:
+        """True if it has come to a dead end, has spent its budget, or has stayed in one handler."""
+        machine, progress = self.machine, self.progress
+        end = machine.seconds + seconds
+        machine.controls.budget, machine.controls.silence = self.budget, 0
+        reasons, in_handler = set(), 0
+        while not progress.end and (left := machine.cycles(end - machine.seconds)) > 0:
+            began = machine.now
+            machine.controls.deadline = began + left
+            reasons.add(self._run(min(left, _FINE_SLICE)))
+            in_handler = in_handler + machine.now - began if machine.status.depth else 0
+        progress.idle, progress.timeout = False, 0.0
+        return bool(progress.end or reasons & {Exit.STUCK, Exit.BUDGET} or in_handler > 2 * _FINE_SLICE)
+
+    def look_ahead(self) -> End:
+        """Why the firmware is silent, or has no reply among all that it sends. It leaves no trace."""
+        machine, progress, assumed = self.machine, self.progress, self.assumed
+        if progress.idle and not machine.uses() & Uses.INTERRUPT:
+            return None
+        with machine.experiment():
+            self.progress, self.assumed = progress.copy(), {}
+            machine.output.clear()
+            try:
+                machine.controls.budget = self._budget()
+                end = machine.status.instructions + (0 if progress.overdue else self.budget)
+                while self._run(SLICE) in (*_GOING_ON, Exit.OUTPUT) and not self.progress.end:
+                    if len(machine.output) >= _MOST_OUTPUT:
+                        return verdict.judge_hang(machine, "spin: it keeps sending", changes_nothing=False)
+                    if machine.status.instructions > end:
+                        break
+                return self.progress.end or self._examine()
+            finally:
+                self.progress, self.assumed = progress, assumed
+
+    def _run(self, instructions: int) -> Exit:
+        """One slice, and what follows from the way that it ended."""
+        machine, progress = self.machine, self.progress
+        reason = self._run_guarded(instructions)
+        if reason <= Exit.TIMEOUT:
+            return reason
+        if reason is Exit.WAITING:
+            assumption = self._solver.end_wait()
+            if assumption and (text := str(assumption)) not in progress.assumptions:
+                progress.assumptions += (text,)
+                self.assumed[text] = None
+        elif reason is Exit.TRAP:
+            progress.end = verdict.judge_trap(machine, bytes(progress.heard) if progress.booted else None)
+        elif reason is Exit.UNSUPPORTED:
+            progress.end = verdict.judge_limit(machine)
+        elif reason is Exit.IDLE or machine.uses() & (Uses.INTERRUPT | Uses.RX_DMA):
+            # A byte may yet get it going, so this is no more than silence.
+            progress.idle, progress.overdue = reason is not Exit.BUDGET, reason is Exit.BUDGET
+        else:
+            summary = "spin: an endless loop" if reason is Exit.STUCK else self._budget_is_spent()
+            with machine.experiment():
+                verdict.leave_handlers(machine)
+                progress.end = verdict.judge_hang(machine, summary, changes_nothing=reason is Exit.STUCK)
+        return reason
+
+    def _run_guarded(self, instructions: int) -> Exit:
+        """A sanitizer build that has reset itself sweeps over its globals, redzones and all. They can only be
+        guarded again after that, and must be before it serves a request, which may be waiting already."""
+        machine, sanitizer = self.machine, self.machine.sanitizer
+        if not sanitizer or not self.progress.booted or sanitizer.guards_globals:
+            return machine.run(instructions)
+        resets, received = machine.resets, machine.status.received
+        reason = machine.run(min(instructions, _REBOOT_SLICE))
+        if machine.resets == resets and (machine.status.received != received or machine.uses() & _LISTENS):
+            sanitizer.poison_globals()
+        return reason
+
+    def _budget(self) -> int:
+        return max(1, self.budget // _OVERDUE_SHARE) if self.progress.overdue else self.budget
+
+    def _budget_is_spent(self) -> str:
+        budget = self.budget if self.progress.booted else max(self.budget, DEFAULT_BUDGET)
+        return (
+            f"spin: {budget:,} instructions without a use of the UART "
+            "(if that is just a long computation, raise --budget)"
+        )
+
+    def _examine(self, summary: str = "spin: a loop that neither time nor input ends") -> End:
+        machine, overdue = self.machine, self.progress.overdue
+        with machine.experiment():
+            if not hangs.run_to_hang(machine, self.progress.background):
+                return None
+            return verdict.judge_hang(machine, self._budget_is_spent() if overdue else summary, not overdue)
+
+
+def _receiving_uart(machine: Machine) -> int:
+    """The UART that the firmware listens to, or failing that has at least switched on or sent with."""
+    uarts = machine.image.board.uarts
+    uses = [machine.uses(index) for index in range(len(uarts))]
+    for sign in (Uses.INTERRUPT | Uses.RX_DMA, Uses.POLLING, Uses.RECEIVER, Uses.TRANSMITTER):
+        found = [index for index, used in enumerate(uses) if used & sign]
+        if len(found) > 1 and sign & _LISTENS:
+            names = " and ".join(uarts[index].name for index in found)
+            raise UsageError(f"the firmware receives on {names}: choose one with --uart")
+        if found:
+            return found[0]
+    return 0

@@ -1,0 +1,37 @@
+"""What can be said of firmware that gives no answer: where it is, what it printed, and what it lacked."""
+
+from testbench.emulator.machine.machine import Machine
+from testbench.emulator.stops.diagnosis import Diagnosis
+from testbench.errors import NeverListened, Stop
+from testbench.text import count, printable
+
+_PLACES_SHOWN = 3
+_ADVICE = (
+    "Check the file, --board and --uart. If it needs hardware that we lack, answer for that with the "
+    "emulator fixture, or in a board file"
+)
+
+
+def never_listened(machine: Machine, stop: Stop | None, printed: bytes) -> NeverListened:
+    """Firmware that has not got as far as its serial port may only lack what a real board would give it."""
+    shown = stop or Stop("", "it is still running", machine.backtrace())
+    lines = ["the firmware has never listened to its serial port, so there is no verdict on it"]
+    lines += [*shown.lines(), *_clues(machine, printed), _ADVICE]
+    return NeverListened("\n  ".join(lines), stop)
+
+
+def after_no_answer(machine: Machine, printed: bytes) -> str:
+    """For firmware that has taken the host's bytes, and has not stopped."""
+    places = ", called from ".join(map(str, machine.backtrace()[:_PLACES_SHOWN]))
+    uart = machine.image.board.uarts[machine.controls.uart].name
+    taken = f"it took {count(machine.status.received, 'byte')} on {uart}, and is in {places}"
+    return "; ".join([taken, *_clues(machine, printed)])
+
+
+def _clues(machine: Machine, printed: bytes) -> list[str]:
+    clues = [f'it printed "{printable(printed)}"' if printed else "it printed nothing"]
+    status = machine.status
+    if status.last_unmodelled:
+        reader = Diagnosis(machine.image, machine.memory.read).place(status.unmodelled_reader)
+        clues.append(f"what it last read that nothing models is {status.last_unmodelled:#010x}, in {reader}")
+    return clues

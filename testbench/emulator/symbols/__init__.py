@@ -1,0 +1,1 @@
+"""Names, source lines and call chains."""
