@@ -249,6 +249,9 @@ class _HostDecoder(SearchingDecoder):
         self._due: dict[int, list[int]] = {}  # the starts of the frames that would end at each place
         self._awaited = 0  # the last of those ends whose frame follows nothing but text
 
+    def _is_in_open_frame(self, at: int) -> bool:
+        return any(start < at for starts in self._due.values() for start in starts)
+
     def _examine(self) -> int:
         framing, held, end = self._framing, self._held, len(self._held)
         start = end - framing.header_size
@@ -266,7 +269,7 @@ class _HostDecoder(SearchingDecoder):
             if isinstance(event, Frame) and self._is_message(event.payload):
                 self._matches.append(Match(start, end, event.payload))
                 # With no checksum, text and a short frame may be the start of a longer frame.
-                if self._follows_text(start) and (framing.checksum_size or end >= self._awaited):
+                if self._follows_text(start) and (framing.checksum_size or not self._is_in_open_frame(start)):
                     return end
         if self._matches:
             return self._matches[-1].end if end >= self._awaited else 0
