@@ -75,6 +75,11 @@ def chip_line(mark):
     return line_of(mark, FOLDER / "chip.c")
 
 
+def register_firmware():
+    """For models/registers.py."""
+    return _link("m0", ("registers.c",), (), (), (FOLDER / "chip.ld",))
+
+
 def habits(*flags):
     """A device for HABITS, on the board stm32f1. habits.c lists the flags."""
     return _link("m3", ("habits.c",), flags, (), (FOLDER / "chip.ld",))
