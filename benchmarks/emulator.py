@@ -55,10 +55,14 @@ def fuzzed_conversations(elf):
     """
     import testbench
     from testbench.fuzz.fuzzer import Fuzzer, Plan
-    from testbench.fuzz.player import Player
+
+    try:
+        from testbench.fuzz.case_runner import CaseRunner
+    except ImportError:  # the release that this is measured against
+        from testbench.fuzz.player import Player as CaseRunner
 
     with testbench.open_link(elf) as link, tempfile.TemporaryDirectory() as out:
-        fuzzer = Fuzzer(Player(link, timeout=2), Plan(Path(out), guided=False), "0")
+        fuzzer = Fuzzer(CaseRunner(link, timeout=2), Plan(Path(out), guided=False), "0")
         while fuzzer.cases < WARM_UP:
             fuzzer.step(lambda: True)
         start = time.process_time()

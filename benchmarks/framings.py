@@ -9,7 +9,7 @@ import sliplib
 from cobs import cobs
 
 from benchmarks.measure import heading, row, spread
-from testbench.wire.stock import build_framing
+from testbench.wire.framings.stock import build_framing
 from tests.wire.streams import BANNER, CHECKED, is_message, payloads, read
 
 ROUNDS = 5

@@ -15,9 +15,9 @@ import numpy as np
 import testbench
 from benchmarks import boofuzz_peer
 from benchmarks.measure import heading, rate, row, spread
+from testbench.fuzz.case_runner import CaseRunner
 from testbench.fuzz.fuzzer import Fuzzer, Plan
-from testbench.fuzz.player import Player
-from testbench.fuzz.search import Search
+from testbench.fuzz.guided.search import Search
 from tests.builds import built
 
 ROUNDS = 5
@@ -77,7 +77,7 @@ def stock_tensor(session):
 def short_cases(elf):
     """With their mutation and framing, from the corpus of a short run."""
     with testbench.open_link(elf) as link, tempfile.TemporaryDirectory() as out:
-        player, rng = Player(link, timeout=2), random.Random()
+        player, rng = CaseRunner(link, timeout=2), random.Random()
         fuzzer = Fuzzer(player, Plan(Path(out)), str(rng.random()))
         while fuzzer.cases < 50:
             fuzzer.step(lambda: True)

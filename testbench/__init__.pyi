@@ -20,7 +20,7 @@ from .errors import (
 )
 from .links.base import Link, Traits
 from .links.console import Console
-from .links.faults import FaultyLink
+from .links.wrappers.faults import FaultyLink
 from .protocols.base.message import Command, Message
 from .protocols.base.protocol import MessageProtocol
 from .protocols.minrpc.client.aot import AotModel
@@ -29,17 +29,17 @@ from .protocols.minrpc.client.remote import Function, Module, Tensor
 from .protocols.minrpc.sim.mcu import Simulator
 from .protocols.minrpc.trace.tvm_lines import ServerLog
 from .pytest_plugin.collect import contract_tests, finding_tests
-from .trace.channel import LoggingLink, RecordingLink
 from .trace.events import ViolationKind
 from .trace.log import WireLog
+from .trace.taps import LoggingLink, RecordingLink
 from .vm.container import load_executable, save_executable
 from .vm.machine import VMError, run_model
 from .vm.values import ADT
-from .wire.cobs import Cobs
-from .wire.escaped import Hdlc, Slip
-from .wire.length_prefix import LengthPrefix
-from .wire.line import Line
-from .wire.modbus import ModbusRtu
+from .wire.framings.cobs import Cobs
+from .wire.framings.escaped import Hdlc, Slip
+from .wire.framings.length_prefix import LengthPrefix
+from .wire.framings.line import Line
+from .wire.framings.modbus import ModbusRtu
 
 __all__ = [
     "ADT",

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TextIO, overload
 from testbench.errors import UsageError
 from testbench.links.base import Link, protocol_of
 from testbench.links.channel import DEFAULT_TIMEOUT
-from testbench.links.simulated import Simulated, SimulatorLink
+from testbench.links.transports.simulated import Simulated, SimulatorLink
 from testbench.targets.target import DEFAULT_TARGET, Target, parse_target
 from testbench.wire.loader import ProtocolLike, load_protocol
 
@@ -100,7 +100,7 @@ def connect(
             link.traits = replace(link.traits, protocol=chosen)
     try:
         if log or record:
-            from testbench.trace.channel import watch
+            from testbench.trace.taps import watch
 
             link = watch(link, log=log, record=record)
         return protocol_of(link).client(link, timeout)

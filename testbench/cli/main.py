@@ -1,6 +1,6 @@
 """Picks a command, and runs it.
 
-A command is a module beside this one with `EXAMPLES`, `configure(parser)` and `run(args) -> int`. Only the
+A command is a module of `commands` with `EXAMPLES`, `configure(parser)` and `run(args) -> int`. Only the
 chosen one is imported, which keeps `--help` quick.
 """
 
@@ -48,7 +48,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, formatter_class=HelpFormatter)
         if argv[:1] == [name]:
-            module = importlib.import_module(f"testbench.cli.{name}")
+            module = importlib.import_module(f"testbench.cli.commands.{name}")
             command.epilog = f"examples:\n{module.EXAMPLES}"
             command.set_defaults(command=name, run=module.run)
             module.configure(command)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from testbench.errors import Error, UsageError
-from testbench.links.process import Process, running_tool, split_command
+from testbench.links.transports.process import Process, running_tool, split_command
 
 STUBS = Path(__file__).resolve().parents[2] / "firmware_stubs"
 

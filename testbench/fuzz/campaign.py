@@ -15,16 +15,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from testbench.campaign.job import EpochResult, WorkerFailure
-from testbench.campaign.pool import Pool
 from testbench.checks.observed import Observed
 from testbench.errors import UsageError
 from testbench.files import write_atomically
+from testbench.fuzz.case_runner import CaseRunner
 from testbench.fuzz.fuzzer import Discovery, Fuzzer, Plan
-from testbench.fuzz.player import Player
 from testbench.targets.target import Target
 from testbench.wire.loader import load_protocol
 from testbench.wire.protocol import WireProtocol
+from testbench.workers.job import EpochResult, WorkerFailure
+from testbench.workers.pool import Pool
 
 _EPOCH = 0.5  # seconds
 _SHRINK_GRACE = 20  # seconds past the campaign's end in which a last finding is still shrunk
@@ -96,7 +96,7 @@ class _FuzzJob:
     def open(self) -> None:
         settings, index = self._settings, self._index
         with ExitStack() as stack:
-            players: list[Player] = []
+            players: list[CaseRunner] = []
             for target in filter(None, (settings.target, settings.against)):
                 link = stack.enter_context(target.open())
                 if settings.workers > 1 and not link.traits.disposable:
@@ -104,7 +104,7 @@ class _FuzzJob:
                 if not players:
                     self._boot = link.emulator.coverage() if link.emulator else None
                     self._boot_assumptions = link.emulator.assumptions() if link.emulator else ()
-                players.append(Player(link, settings.timeout, settings.unsafe, settings.plan.may_call))
+                players.append(CaseRunner(link, settings.timeout, settings.unsafe, settings.plan.may_call))
                 for name in settings.plan.may_call:
                     players[-1].require(name)
             player = players[0].grammar.pair(*players) if settings.against else players[0]

@@ -10,17 +10,17 @@ from testbench.checks.failure import Failure
 from testbench.emulator.instruments import NEW_COUNT, NEW_EDGE, REACHED
 from testbench.errors import Unsupported
 from testbench.fuzz.case import Case, is_timed
+from testbench.fuzz.case_runner import CaseRunner, Verdict
 from testbench.fuzz.cause import cause, likeness, site
 from testbench.fuzz.corpus import Corpus
 from testbench.fuzz.findings import Finding, load_finding
 from testbench.fuzz.grammar import Grammar, Seeds
+from testbench.fuzz.guided.search import Activity, Search
+from testbench.fuzz.guided.snapshot_chain import Lead
+from testbench.fuzz.guided.timing import every_placement, play_fairly, untimed
 from testbench.fuzz.mutate import Mutator
-from testbench.fuzz.player import Player, Verdict
 from testbench.fuzz.race import Race
-from testbench.fuzz.search import Activity, Search
 from testbench.fuzz.shrink import shrink
-from testbench.fuzz.stage import Lead
-from testbench.fuzz.timing import every_placement, play_fairly, untimed
 
 _LARGE_SHARE = 0.3  # of all traffic may go to cases as large as the buffer
 _LARGE = 4096  # bytes of traffic from which a case counts as one of those
@@ -65,7 +65,7 @@ class Fuzzer:
         cases: The conversations that have been judged, without those that repeat a short case.
     """
 
-    def __init__(self, player: Player, plan: Plan, seed: str) -> None:
+    def __init__(self, player: CaseRunner, plan: Plan, seed: str) -> None:
         self.player = player
         self.cases = 0
         self.discoveries: dict[str, Discovery] = {}  # by cause

@@ -16,7 +16,7 @@ from testbench.fuzz.case import Action, Case, Fill
 from testbench.wire.damage import DamageKind
 
 if TYPE_CHECKING:
-    from testbench.fuzz.player import Player
+    from testbench.fuzz.case_runner import CaseRunner
 
 MAX_ACTIONS = 12  # of a case
 EDGES = sorted(
@@ -199,7 +199,7 @@ class Grammar(ABC):
     def performer(self, rig: Rig) -> Performer:
         return Performer(self, rig)
 
-    def pair(self, player: Player, other: Player) -> Player:
+    def pair(self, player: CaseRunner, other: CaseRunner) -> CaseRunner:
         """For `--against`: a player that holds each case with both, and compares their answers."""
         raise UsageError(f"--against is not offered for the protocol {player.rig.protocol.name}")
 

@@ -7,13 +7,13 @@ from testbench.checks.failure import Failure
 from testbench.checks.rig import DEFAULT_TIMEOUT, Rig
 from testbench.errors import UsageError
 from testbench.fuzz.case import Case, is_timed
+from testbench.fuzz.case_runner import CaseRunner, Verdict
 from testbench.fuzz.findings import Finding
 from testbench.fuzz.grammar import Lacking
-from testbench.fuzz.player import Player, Verdict
+from testbench.fuzz.guided.timing import every_placement, play_fairly, untimed
 from testbench.fuzz.race import Race
-from testbench.fuzz.timing import every_placement, play_fairly, untimed
 from testbench.links.base import Link, protocol_of
-from testbench.trace.channel import LoggingLink
+from testbench.trace.taps import LoggingLink
 from testbench.wire.protocol import BUFFER
 
 
@@ -42,7 +42,7 @@ def replay(
     for each in filter(None, (link, against)):
         if each.traits.disposable:
             each.reset()
-        players.append(Player(each, timeout, unsafe, finding.may_call))
+        players.append(CaseRunner(each, timeout, unsafe, finding.may_call))
         for name in finding.may_call:  # without it the case would pass, having called nothing
             if any(grammar.mentions(action.packet or b"", name) for action in finding.case):
                 try:
@@ -71,7 +71,7 @@ def _with_failing_timing(finding: Finding, link: Link, timeout: float) -> Case:
             " emulated: give --target a firmware file"
         )
     link.reset()
-    player, plain = Player(link, timeout, may_call=finding.may_call), untimed(finding.case)
+    player, plain = CaseRunner(link, timeout, may_call=finding.may_call), untimed(finding.case)
     if isinstance(play_fairly(player, finding.case).failure, Race):
         return finding.case
     if player.play(plain).failure:

@@ -10,9 +10,9 @@ from testbench.errors import DeviceError, DeviceTimeout, Evidence, LinkClosed
 from testbench.links.base import Link
 from testbench.links.deadline import SLOWEST_BYTE, Deadline
 from testbench.links.fault_filter import FaultFilter
-from testbench.links.line import LineTester
+from testbench.links.line_test import LineTester
 from testbench.text import printable
-from testbench.wire.console_lines import LineKeeper
+from testbench.wire.console.lines import LineKeeper
 from testbench.wire.frames import NOISE_SAMPLE, Direction, Dropped, Frame, FrameEvent
 from testbench.wire.protocol import WireProtocol
 

@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 
 from testbench.errors import Error
-from testbench.links.ports import device_of
+from testbench.links.transports.ports import device_of
 from testbench.pytest_plugin import targets_and_boards
 from testbench.targets.options import TargetKind
 from testbench.targets.target import Target, parse_target

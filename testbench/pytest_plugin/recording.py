@@ -12,9 +12,9 @@ from testbench.pytest_plugin.bench import Bench
 from testbench.pytest_plugin.captures import capture_folder, capture_name
 from testbench.pytest_plugin.properties import is_property
 from testbench.text import command_line, printable
-from testbench.trace.channel import LoggingLink, RecordingLink
 from testbench.trace.events import Sink
 from testbench.trace.log import WireLog
+from testbench.trace.taps import LoggingLink, RecordingLink
 
 _LINES_SHOWN = 40
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from testbench.errors import LinkClosed, LinkError
 from testbench.links.base import Link, Traits
 from testbench.links.pump import Pump
-from testbench.links.tcp import SocketLink
+from testbench.links.transports.tcp import SocketLink
 
 _READ_SIZE = 65536
 

@@ -9,8 +9,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from testbench.links.faults import parse_faults
-from testbench.links.process import split_command
+from testbench.links.transports.process import split_command
+from testbench.links.wrappers.faults import parse_faults
 
 
 class TargetKind(StrEnum):

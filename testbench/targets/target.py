@@ -13,10 +13,10 @@ from urllib.parse import unquote
 
 from testbench.errors import LinkError, UsageError
 from testbench.links.base import Link
-from testbench.links.echo import EchoDroppingLink
-from testbench.links.faults import FaultyLink
-from testbench.links.pacing import DEFAULT_GAP, PacedLink
-from testbench.links.process import ProcessLink, run_command, split_command
+from testbench.links.transports.process import ProcessLink, run_command, split_command
+from testbench.links.wrappers.echo import EchoDroppingLink
+from testbench.links.wrappers.faults import FaultyLink
+from testbench.links.wrappers.pacing import DEFAULT_GAP, PacedLink
 from testbench.targets.options import OPTIONS, Option, TargetKind
 from testbench.wire.loader import load_protocol
 from testbench.wire.protocol import WireProtocol
@@ -84,7 +84,7 @@ class Target:
 
     def _command(self, words: list[str]) -> list[str]:
         """With this board's `{port}` and `{serial}`, so that one command serves a rack."""
-        from testbench.links import ports
+        from testbench.links.transports import ports
 
         for mark, look_up in ("{port}", ports.device_of), ("{serial}", ports.serial_number):
             if any(mark in word for word in words):
@@ -100,16 +100,16 @@ class Target:
         # Each kind is imported as it is needed: Unicorn and numpy are slow to load.
         match self.kind:
             case TargetKind.SIM:
-                from testbench.links.functions import load_functions
-                from testbench.links.simulated import SimulatorLink
-                from testbench.links.simulated_uart import UartLink
+                from testbench.links.transports.functions import load_functions
+                from testbench.links.transports.simulated import SimulatorLink
+                from testbench.links.transports.simulated_uart import UartLink
 
                 if "functions" in options:
                     options["functions"] = load_functions(options["functions"])
                 uart = {key: options.pop(key) for key in _UART_OPTIONS if key in options}
                 return (UartLink if uart else SimulatorLink)(protocol.simulator(**options), self.text, **uart)
             case TargetKind.SERIAL:
-                from testbench.links.serial_port import SerialLink
+                from testbench.links.transports.serial_port import SerialLink
 
                 awaited = "flash_command" in self.options or "port_wait" in options
                 return SerialLink(self.address, awaited=awaited, **options)
@@ -124,7 +124,7 @@ class Target:
 
                 return QemuLink(Path(self.address), **options)
             case TargetKind.PROJECT:
-                from testbench.links.project import ProjectLink
+                from testbench.links.microtvm.project import ProjectLink
 
                 return ProjectLink(Path(self.address), protocol=protocol, **options)
             case TargetKind.REPLAY:

@@ -10,11 +10,11 @@ from itertools import chain, islice
 
 from testbench.text import count
 from testbench.trace.chunks import Chunk, Mark, marked
-from testbench.wire import console
+from testbench.wire.console import text as console
 from testbench.wire.frames import Direction, Frame, FrameEvent, Noise
 from testbench.wire.framing import Decoder, Framing
+from testbench.wire.framings.variants import Variant, is_stock, variants
 from testbench.wire.protocol import WireProtocol
-from testbench.wire.variants import Variant, is_stock, variants
 
 SAMPLE_SIZE = 16384  # bytes at the start of a capture that are looked at
 _SAMPLE_TURNS = 64  # so that a capture from a pipe is not held back for long

@@ -21,15 +21,15 @@ from testbench.wire.frames import Direction
 from testbench.wire.framing import Decoder, Fault, Framing
 
 if TYPE_CHECKING:
-    from testbench.campaign.load import Workload
     from testbench.checks.check import Check
     from testbench.checks.rig import Rig
     from testbench.fuzz.grammar import Grammar
     from testbench.links.base import Link
     from testbench.links.console import Console
-    from testbench.links.simulated import Simulated
+    from testbench.links.transports.simulated import Simulated
     from testbench.trace.events import Sink
     from testbench.trace.listener import Listener
+    from testbench.workers.load import Workload
 
 # Every contract starts with these clauses, since the rig itself judges sizes and damage.
 SERVED, BUFFER, DAMAGE = 1, 2, 3

@@ -1,7 +1,7 @@
 """The checks of minRPC by name, and a simulator that they take for a board."""
 
 from testbench.links.base import Traits
-from testbench.links.simulated import SimulatorLink
+from testbench.links.transports.simulated import SimulatorLink
 from testbench.protocols.minrpc.checks.catalog import CHECKS
 
 BY_NAME = {check.name: check for check in CHECKS}

@@ -9,7 +9,7 @@ from copy import copy
 from dataclasses import replace
 
 from testbench import Simulator
-from testbench.links.simulated import SimulatorLink
+from testbench.links.transports.simulated import SimulatorLink
 from testbench.protocols.minrpc.sim.heap import BASE
 from testbench.protocols.minrpc.wire import packets, session
 from testbench.protocols.minrpc.wire.classic import CLASSIC

@@ -5,7 +5,7 @@ from testbench import Simulator
 from testbench.checks.failure import Symptom
 from testbench.checks.runner import Outcome, Runner, Settings
 from testbench.links.base import Traits
-from testbench.links.simulated import SimulatorLink
+from testbench.links.transports.simulated import SimulatorLink
 from testbench.protocols.minrpc.checks.catalog import CHECKS
 from testbench.protocols.minrpc.wire import packets, session
 from testbench.protocols.minrpc.wire.packets import Code, Raised, Return

@@ -7,8 +7,8 @@ import pytest
 from testbench import Simulator
 from testbench.checks.runner import Outcome, Runner
 from testbench.fuzz.case import Action
-from testbench.fuzz.player import Player
-from testbench.links.simulated import SimulatorLink
+from testbench.fuzz.case_runner import CaseRunner
+from testbench.links.transports.simulated import SimulatorLink
 from testbench.protocols.minrpc.checks.catalog import CHECKS
 from testbench.protocols.minrpc.checks.requests import allocation, upload
 from testbench.protocols.minrpc.fuzz.placeholders import BLOCKS, number
@@ -141,7 +141,7 @@ def test_the_fuzzer_sees_a_wrong_byte_in_the_middle_of_a_large_upload():
         Action(CLASSIC.encode(allocation(2048)), BLOCKS[0]),
         Action(CLASSIC.encode(upload(number(BLOCKS[0]), b"")), stretch=0),
     )
-    assert Player(changes_the_middle(), 5).play(case).failure.happened.startswith("byte 1,000 of")
+    assert CaseRunner(changes_the_middle(), 5).play(case).failure.happened.startswith("byte 1,000 of")
 
 
 @pytest.mark.parametrize("name", ["padding", "escaped-request-crc"])

@@ -9,7 +9,7 @@ from hypothesis import given
 import testbench
 from testbench import Simulator, strategies
 from testbench.links.base import LinkWrapper
-from testbench.links.simulated import SimulatorLink
+from testbench.links.transports.simulated import SimulatorLink
 from testbench.protocols.minrpc.wire.packets import Shutdown
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 import testbench
-from testbench.links.simulated import Simulated
+from testbench.links.transports.simulated import Simulated
 from tests.checks.boards import as_board
 
 

@@ -11,7 +11,7 @@ import testbench
 from testbench.checks.failure import ContractViolation
 from testbench.checks.runner import Outcome, Runner, Settings
 from testbench.links.base import LinkWrapper
-from testbench.links.project_api import SERVER, ProjectServer
+from testbench.links.microtvm.project_api import SERVER, ProjectServer
 from testbench.protocols.minrpc import PROTOCOL
 from testbench.protocols.minrpc.checks.catalog import CHECKS
 from testbench.protocols.minrpc.checks.requests import lookup

@@ -9,7 +9,7 @@ import testbench
 from testbench import DeviceTimeout, UsageError
 from testbench.links.base import LinkWrapper
 from testbench.protocols.described import loads
-from testbench.wire.console_lines import LINES_KEPT, LONGEST_LINE
+from testbench.wire.console.lines import LINES_KEPT, LONGEST_LINE
 from tests.described.protocols import FRAMINGS, app
 
 each_protocol = pytest.mark.parametrize("name", ["minrpc", *FRAMINGS])

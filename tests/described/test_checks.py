@@ -5,7 +5,7 @@ import pytest
 from testbench.checks.failure import Symptom
 from testbench.checks.runner import Outcome, Runner, Settings
 from testbench.links.base import LinkWrapper
-from testbench.links.simulated import SimulatorLink
+from testbench.links.transports.simulated import SimulatorLink
 from testbench.protocols.base.checks.catalog import CHECKS
 from tests.checks.seeds import first_failure
 from tests.described import broken

@@ -8,12 +8,12 @@ import pytest
 
 import testbench
 from testbench import LinkError, UsageError
-from testbench.campaign.load import Load
-from testbench.links.simulated import SimulatorLink
+from testbench.links.transports.simulated import SimulatorLink
 from testbench.targets.target import parse_target
 from testbench.trace.capture import Chunk, Mark, open_capture
 from testbench.trace.playback import play
 from testbench.wire.frames import Direction
+from testbench.workers.load import Load
 from tests.described.protocols import APP, FRAMINGS, app, described
 
 SAMPLE = Path(__file__).parents[1] / "data" / "captures" / "version-2.jsonl"

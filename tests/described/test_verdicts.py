@@ -9,12 +9,12 @@ import pytest
 
 from testbench.checks.runner import Outcome, Runner, Settings
 from testbench.fuzz.case import Action, Fill
+from testbench.fuzz.case_runner import CaseRunner
 from testbench.fuzz.mutate import Mutator
-from testbench.fuzz.player import Player
 from testbench.protocols.base.simulator import MessageSimulator
 from testbench.wire.damage import Damage, DamageKind
 from testbench.wire.frames import Dropped, Frame
-from testbench.wire.length_prefix import LengthPrefix
+from testbench.wire.framings.length_prefix import LengthPrefix
 from tests.described import broken
 from tests.described.protocols import APP, app, app_text, described, link_to
 
@@ -82,7 +82,7 @@ def test_a_request_that_is_accepted_in_the_end_is_no_warning(check, functions):
 
 def test_the_fuzzers_rig_knows_what_was_never_accepted():
     protocol = app()
-    player = Player(link_to(protocol.simulator({"set_speed": lambda: protocol.errors[0]})), 1)
+    player = CaseRunner(link_to(protocol.simulator({"set_speed": lambda: protocol.errors[0]})), 1)
     player.play((Action(b"\3\0\0\0"),))
     assert "refused every request" in player.rig.observed.doubt()
     player.play((Action(b"\2\0a"),))
@@ -152,8 +152,8 @@ def test_a_check_with_a_remark_also_says_what_it_tests(check):
 
 def test_the_fuzzer_blames_a_device_that_serves_a_cut_cobs_block():
     case = (Action(b"\2\1abc", damages=(Damage(DamageKind.LENGTH, value=1),)),)
-    assert Player(link_to(broken.ServesACutBlock()), 1).play(case).failure.clause == 3
-    assert Player(link_to(app(checksum=None).simulator()), 1).play(case).failure is None
+    assert CaseRunner(link_to(broken.ServesACutBlock()), 1).play(case).failure.clause == 3
+    assert CaseRunner(link_to(app(checksum=None).simulator()), 1).play(case).failure is None
 
 
 @pytest.mark.parametrize("name", ["nested-frame", "oversized-tail"])
@@ -173,7 +173,7 @@ def test_with_no_delimiter_both_ways_to_resynchronise_pass_and_are_named(device,
 
 @pytest.mark.parametrize("device", [broken.Hunts, broken.HuntsInModbus])
 def test_the_fuzzer_does_not_blame_a_device_that_hunts(device):
-    player, rng = Player(link_to(device()), 1), random.Random(0)
+    player, rng = CaseRunner(link_to(device()), 1), random.Random(0)
     assert player.play((Action(b"\2\0", stretch=40, fill=Fill.FRAMES),)).failure is None
     assert "looks for the next start" in player.rig.observed.resync
     generator = player.grammar.generator(rng, [])

@@ -11,8 +11,8 @@ from testbench.protocols.minrpc.sim.runtime import Runtime
 from testbench.protocols.minrpc.wire.classic import CLASSIC
 from testbench.protocols.minrpc.wire.ffi import FFI
 from testbench.protocols.minrpc.wire.packets import VOID
-from testbench.trace.channel import LoggingLink
 from testbench.trace.log import WireLog
+from testbench.trace.taps import LoggingLink
 
 
 class BareServer(Link):

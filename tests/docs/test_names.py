@@ -28,7 +28,7 @@ def flags_of(parser):
 @cache
 def command_flags(command):
     parser = argparse.ArgumentParser()
-    importlib.import_module(f"testbench.cli.{command}").configure(parser)
+    importlib.import_module(f"testbench.cli.commands.{command}").configure(parser)
     return flags_of(parser)
 
 

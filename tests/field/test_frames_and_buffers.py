@@ -10,9 +10,9 @@ import testbench
 from testbench.links.base import LinkWrapper
 from testbench.protocols.minrpc.wire import session
 from testbench.protocols.minrpc.wire.frames import START, encode_frame, escape
-from testbench.trace.channel import LoggingLink
 from testbench.trace.events import NoiseEvent
 from testbench.trace.log import WireLog
+from testbench.trace.taps import LoggingLink
 from testbench.wire.frames import Direction
 from tests.links.peers import Scripted, echoes, simulated
 

@@ -10,7 +10,7 @@ from testbench.connection import connect
 from testbench.errors import UsageError
 from testbench.firmware.bugs import bugs
 from testbench.firmware.build import build
-from testbench.links.process import ProcessLink
+from testbench.links.transports.process import ProcessLink
 from tests.builds import built
 
 STRICT = ("-Werror", "-Wpedantic", "-Wshadow", "-Wconversion", "-Wvla")

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from testbench.emulator.link import EmulatorLink
 from testbench.firmware.build import DEFAULT_HEAP
-from testbench.links.process import ProcessLink
-from testbench.links.simulated import SimulatorLink
+from testbench.links.transports.process import ProcessLink
+from testbench.links.transports.simulated import SimulatorLink
 from testbench.protocols.minrpc.sim.mcu import Simulator
 from testbench.protocols.minrpc.wire import packets, session
 from testbench.protocols.minrpc.wire.frames import GUARD, PADDING, START, encode_frame, escape

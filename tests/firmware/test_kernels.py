@@ -11,7 +11,7 @@ import pytest
 from testbench.connection import connect
 from testbench.errors import LinkClosed, RemoteError
 from testbench.firmware.kernels import find_kernels
-from testbench.links.process import ProcessLink
+from testbench.links.transports.process import ProcessLink
 from tests.builds import SANITIZED, built
 
 SOURCES = (Path(__file__).parents[1] / "data" / "firmware" / "kernels.c",)

@@ -19,7 +19,7 @@ from testbench.emulator.instruments import NEW_STOP, Batch
 from testbench.firmware.build import build
 from testbench.firmware.sanitizer import FLAGS, RUNTIME
 from testbench.fuzz.fuzzer import Fuzzer, Plan
-from testbench.links.process import ProcessLink
+from testbench.links.transports.process import ProcessLink
 from tests.builds import SANITIZED, built
 from tests.emulator.motor import FOLDER, motor_line
 from tests.fuzz.kernels import PLANTED, SIGNATURES, USER, signatures

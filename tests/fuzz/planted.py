@@ -9,8 +9,8 @@ from pathlib import Path
 
 import testbench
 from testbench.firmware.bugs import bugs
+from testbench.fuzz.case_runner import CaseRunner
 from testbench.fuzz.fuzzer import Fuzzer, Plan
-from testbench.fuzz.player import Player
 from tests.builds import built
 from tests.emulator.firmwares import LOGGER, METER, logger, meter, ring
 from tests.fuzz.kernels import PLANTED, USER, signatures
@@ -93,7 +93,7 @@ def hunt(wanted, out, seed, guided=True, is_over=lambda seconds, fuzzer: fuzzer.
     bug.build()
     start = time.process_time()
     with bug.open() as link:
-        player = Player(link, timeout=2, may_call=bug.calls)
+        player = CaseRunner(link, timeout=2, may_call=bug.calls)
         fuzzer = Fuzzer(player, Plan(Path(out), guided, may_call=bug.calls), f"{seed}/0")
         while len(found) < len(wanted) and not is_over(time.process_time() - start, fuzzer):
             fuzzer.step(lambda: True)

@@ -1,9 +1,9 @@
 """How the tests run a search, and a finding that several of them replay."""
 
 from testbench.fuzz.case import Action
+from testbench.fuzz.case_runner import CaseRunner
 from testbench.fuzz.findings import Finding
 from testbench.fuzz.fuzzer import Fuzzer, Plan
-from testbench.fuzz.player import Player
 from testbench.protocols.minrpc.checks.requests import allocation, upload
 from testbench.protocols.minrpc.fuzz.placeholders import BLOCKS, number
 from testbench.protocols.minrpc.wire.classic import CLASSIC
@@ -12,7 +12,7 @@ SEEDS = range(5)
 
 
 def on(link, **options):
-    return Player(link, timeout=5, **options)
+    return CaseRunner(link, timeout=5, **options)
 
 
 def fuzz(player, out, cases, seed="0", until=lambda fuzzer: False, **plan):

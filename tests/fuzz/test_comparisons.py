@@ -7,10 +7,10 @@ import pytest
 import testbench
 from testbench.emulator.instruments import NEW_STOP
 from testbench.fuzz.case import Action
-from testbench.fuzz.player import Player
+from testbench.fuzz.case_runner import CaseRunner
+from testbench.fuzz.guided.snapshot_chain import Stage, Tally
+from testbench.fuzz.guided.solver import Solver
 from testbench.fuzz.replay import replay
-from testbench.fuzz.solver import Solver
-from testbench.fuzz.stage import Stage, Tally
 from tests.emulator.firmwares import METER, meter
 from tests.fuzz.planted import BY_NAME, IN_LOGGER, comparisons, find
 
@@ -40,7 +40,7 @@ def test_the_constant_is_put_into_one_request(tmp_path, cpu, name, part):
 )
 def test_a_half_of_a_key_that_is_all_zeros_or_ones_has_no_comparison_of_its_own(cpu, key):
     with testbench.open_link(meter(cpu, "-DBUG=WIDE_KEY", f"-DKEY={key:#x}"), protocol=METER) as link:
-        player, tally = Player(link, timeout=2), Tally()
+        player, tally = CaseRunner(link, timeout=2), Tally()
         link.emulator.instruments.watch(True)
         stage = Stage(player, (Action(UNLOCK + KEY),), tally)
         Solver(player.grammar, random.Random(0)).solve(stage, False, lambda: 0)
@@ -51,7 +51,7 @@ def test_a_half_of_a_key_that_is_all_zeros_or_ones_has_no_comparison_of_its_own(
 
 def test_each_entry_of_a_switchs_table_is_tried():
     with comparisons("m3")["SWITCH_TABLE"].open() as link:
-        player, tally = Player(link, timeout=2), Tally()
+        player, tally = CaseRunner(link, timeout=2), Tally()
         link.emulator.instruments.watch(True)
         stage = Stage(player, (Action(WRITE + bytes.fromhex("6b20 12345678")),), tally)
         Solver(player.grammar, random.Random(0)).solve(stage, False, lambda: 0)
@@ -61,7 +61,7 @@ def test_each_entry_of_a_switchs_table_is_tried():
 
 def test_a_long_string_is_solved_over_several_turns():
     with comparisons("m3")["STRCMP"].open() as link:
-        player, tally = Player(link, timeout=2), Tally()
+        player, tally = CaseRunner(link, timeout=2), Tally()
         link.emulator.instruments.watch(True)
         solver = Solver(player.grammar, random.Random(0))
         for _ in range(60):
@@ -91,7 +91,7 @@ def test_guarded_crashes_in_a_users_functions_are_found_by_name_alone(tmp_path):
 def test_a_batch_hands_back_the_case_that_stops_and_nothing_that_it_has_seen():
     harmless = [UNLOCK + bytes([byte]) * 8 for byte in range(1, 40)]
     with comparisons("m3")["WIDE_KEY"].open() as link:
-        player, tally = Player(link, timeout=2), Tally()
+        player, tally = CaseRunner(link, timeout=2), Tally()
         stage = Stage(player, (Action(harmless[0]),), tally)
         stage.run(0, 0, harmless)
         tally.leads.clear()

@@ -8,13 +8,13 @@ import testbench
 from testbench import Simulator, UsageError
 from testbench.checks.failure import Symptom
 from testbench.fuzz.case import Action
+from testbench.fuzz.case_runner import DeviceLost
 from testbench.fuzz.findings import Finding, load_finding
 from testbench.fuzz.grammar import Seeds
 from testbench.fuzz.mutate import Mutator
-from testbench.fuzz.player import DeviceLost
 from testbench.fuzz.replay import replay
 from testbench.fuzz.shrink import shrink
-from testbench.links.simulated import SimulatorLink
+from testbench.links.transports.simulated import SimulatorLink
 from testbench.protocols.minrpc import PROTOCOL
 from testbench.protocols.minrpc.checks.requests import allocation, download, lookup, upload
 from testbench.protocols.minrpc.fuzz.compare import Pair

@@ -8,10 +8,10 @@ import pytest
 
 import testbench
 from testbench.fuzz.case import Action
+from testbench.fuzz.case_runner import CaseRunner
 from testbench.fuzz.findings import load_finding
-from testbench.fuzz.player import Player
+from testbench.fuzz.guided.timing import every_placement, play_fairly, untimed
 from testbench.fuzz.replay import NotReplayed, replay
-from testbench.fuzz.timing import every_placement, play_fairly, untimed
 from tests.emulator.firmwares import FOLDER, ring
 from tests.emulator.gdb_sessions import needs_gdb, replaying
 from tests.fuzz.planted import find, hunt, races
@@ -40,7 +40,7 @@ def test_an_unguarded_counter_is_one_short_finding_that_needs_its_timing(tmp_pat
     assert (len(finding.case), finding.cause.split()[-2:]) == (1, ["on", "count"])
     assert_names_both_places(finding.report)
     with bug.open() as link:
-        player = Player(link, timeout=2)
+        player = CaseRunner(link, timeout=2)
         assert player.play(finding.case).failure == player.play(finding.case).failure is not None
         assert player.play(untimed(finding.case)).failure is None
 
@@ -73,7 +73,7 @@ def test_a_stored_race_does_not_pass_where_no_interrupt_can_be_placed():
 @pytest.mark.slow
 def test_firmware_is_not_blamed_for_the_time_that_a_placed_interrupt_takes_away():
     with testbench.open_link(ring("m3", "-DMAILBOX")) as link:
-        player = Player(link, timeout=2)
+        player = CaseRunner(link, timeout=2)
         cases = every_placement(player, (Action(player.grammar.plainest),))[:60]
         failing = [case for case in cases if player.play(case).failure]
         assert failing

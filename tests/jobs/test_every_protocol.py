@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from testbench.wire.stock import KINDS
+from testbench.wire.framings.stock import KINDS
 from tests.described.protocols import FRAMINGS
 from tests.fuzz.searches import first_success
 

@@ -16,7 +16,7 @@ import pytest
 from serial import rfc2217
 
 from testbench import Link, Simulator, Traits
-from testbench.links.simulated import SimulatorLink
+from testbench.links.transports.simulated import SimulatorLink
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs a pty, or inherited pipes")
 

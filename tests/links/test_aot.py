@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import testbench
-from testbench.links.simulated import SimulatorLink
+from testbench.links.transports.simulated import SimulatorLink
 from testbench.protocols.minrpc.sim.heap import Refused
 
 X = np.arange(6, dtype="float32").reshape(2, 3)

@@ -10,12 +10,12 @@ import testbench
 from testbench.checks.runner import Runner, Settings
 from testbench.errors import DeviceError
 from testbench.fuzz.case import Action
+from testbench.fuzz.case_runner import CaseRunner
 from testbench.fuzz.findings import Finding
-from testbench.fuzz.player import Player
 from testbench.fuzz.replay import replay
 from testbench.links.base import LinkWrapper
-from testbench.links.faults import FaultyLink
-from testbench.links.pacing import PacedLink
+from testbench.links.wrappers.faults import FaultyLink
+from testbench.links.wrappers.pacing import PacedLink
 from testbench.protocols.smp.allowed import packets_in
 from testbench.protocols.smp.messages import HEADER_SIZE, Header
 from testbench.wire.frames import Dropped, Frame
@@ -61,7 +61,7 @@ def check(link, unsafe):
 
 
 def fuzz(link, unsafe):
-    player = Player(link, 1, unsafe)
+    player = CaseRunner(link, 1, unsafe)
     generator = player.grammar.generator(random.Random(0), [])
     for _ in range(10):
         player.play(generator.case())

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 import testbench
 from testbench import FaultyLink
-from testbench.links.faults import parse_faults
+from testbench.links.wrappers.faults import parse_faults
 from tests.links.peers import Scripted, echoes
 
 DATA = bytes(range(200))

@@ -225,7 +225,7 @@ def test_the_option_drops_the_echo(capsys):
 
 @pytest.mark.parametrize("size", [1, 7, 1 << 20])
 def test_the_echo_is_dropped_however_it_is_split_and_a_damaged_one_does_no_lasting_harm(size):
-    from testbench.links.echo import EchoDroppingLink
+    from testbench.links.wrappers.echo import EchoDroppingLink
 
     line = TwoWires(size)
     with testbench.connect(EchoDroppingLink(line)) as device:

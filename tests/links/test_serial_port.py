@@ -11,7 +11,7 @@ from serial.tools.list_ports_common import ListPortInfo
 
 import testbench
 from testbench.cli.main import main
-from testbench.links.process import run_command, split_command
+from testbench.links.transports.process import run_command, split_command
 from testbench.protocols.minrpc.wire.frames import encode_frame
 from testbench.protocols.minrpc.wire.session import TERMINATE
 from testbench.targets.target import parse_target

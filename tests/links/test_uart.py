@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import testbench
-from testbench.links.pacing import PacedLink
-from testbench.links.simulated_uart import Fifo
+from testbench.links.transports.simulated_uart import Fifo
+from testbench.links.wrappers.pacing import PacedLink
 from tests.links.peers import Scripted, echoes
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from testbench.campaign.job import EpochResult
-from testbench.campaign.soak import SoakResult, WorkerReport
 from testbench.report.html.soak import soak_page
+from testbench.workers.job import EpochResult
+from testbench.workers.soak import SoakResult, WorkerReport
 from tests.builds import built
 
 # The focused element, and whether its ring is drawn and lies within each box that would clip it.

@@ -4,8 +4,6 @@ import re
 
 import pytest
 
-from testbench.campaign.job import EpochResult
-from testbench.campaign.soak import SoakResult, WorkerReport
 from testbench.checks.limits import Capacity
 from testbench.checks.observed import Observed
 from testbench.checks.runner import CheckResult, Outcome
@@ -13,6 +11,8 @@ from testbench.protocols.minrpc.checks.catalog import CHECKS
 from testbench.report.checks import CheckReport
 from testbench.report.html.checks import check_page
 from testbench.report.html.soak import soak_page
+from testbench.workers.job import EpochResult
+from testbench.workers.soak import SoakResult, WorkerReport
 from tests.checks import broken
 from tests.described import broken as described
 from tests.described.protocols import link_to

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import testbench
-from testbench.links.simulated import SimulatorLink
+from testbench.links.transports.simulated import SimulatorLink
 from testbench.protocols.minrpc.client.bare import BareRequester
 from testbench.protocols.minrpc.serve import tvm_client
 from testbench.protocols.minrpc.serve.bridge import MAX_PACKET, bridge
@@ -27,8 +27,8 @@ from testbench.protocols.minrpc.wire.packets import (
 )
 from testbench.protocols.minrpc.wire.values import Handle, TensorRef, UInt
 from testbench.serve.ports import Acceptor
-from testbench.trace.channel import LoggingLink
 from testbench.trace.log import WireLog
+from testbench.trace.taps import LoggingLink
 from tests.serve.server import PATIENCE, serving
 
 HELLO = Greeting(MAGIC, "client:").encode()

@@ -6,7 +6,7 @@ import cbor2
 
 from testbench.errors import Evidence, LinkClosed
 from testbench.links.base import Traits
-from testbench.links.simulated import SimulatorLink
+from testbench.links.transports.simulated import SimulatorLink
 from testbench.protocols.smp import PROTOCOL, VARIANTS, console
 from testbench.protocols.smp.console import MORE, START
 from testbench.protocols.smp.messages import Header, nests_deeper

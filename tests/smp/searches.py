@@ -2,13 +2,13 @@
 
 import random
 
+from testbench.fuzz.case_runner import CaseRunner
 from testbench.fuzz.fuzzer import Fuzzer, Plan
-from testbench.fuzz.player import Player
 from tests.smp.broken import link_to
 
 
 def fuzz(device, tmp_path, cases, disposable=True, may_call=(), seed=1):
-    player = Player(link_to(device, disposable), 1.0, may_call=may_call)
+    player = CaseRunner(link_to(device, disposable), 1.0, may_call=may_call)
     fuzzer = Fuzzer(player, Plan(tmp_path, may_call=may_call), f"{random.Random(seed).random()}")
     for _ in range(cases):
         fuzzer.step(lambda: True)

@@ -14,10 +14,10 @@ from smpclient.transport.serial import SMPSerialRawTransport, SMPSerialTransport
 
 import testbench
 from testbench import UsageError
-from testbench.campaign.load import Load
 from testbench.cli.main import main
 from testbench.protocols.smp.sim.images import make_image, read_image
 from testbench.targets.target import parse_target
+from testbench.workers.load import Load
 from tests.smp import broken
 
 IMAGE = make_image(bytes(range(256)) * 8, (1, 2, 3))

@@ -3,8 +3,8 @@ import re
 import cbor2
 import pytest
 
+from testbench.fuzz.case_runner import CaseRunner
 from testbench.fuzz.findings import load_finding
-from testbench.fuzz.player import Player
 from testbench.protocols.smp import PROTOCOL
 from testbench.protocols.smp.messages import Header
 from testbench.wire.frames import Direction
@@ -38,14 +38,14 @@ def test_a_fault_is_found_and_its_finding_fails_only_the_broken_device(device, c
         return cause in fuzzer.discoveries
 
     def search(seed):
-        player = Player(link_to(device()), 1.0, may_call=["image"])
+        player = CaseRunner(link_to(device()), 1.0, may_call=["image"])
         return searches.fuzz(player, tmp_path, 3000, seed, is_found, may_call=["image"])
 
     fuzzer = searches.first_success(search, is_found)
     finding = load_finding(tmp_path / "findings" / fuzzer.discoveries[cause].finding.file_name)
     assert (finding.protocol, len(finding.case) <= 2) == (PROTOCOL, True)
     verdicts = [
-        Player(link_to(each()), 1.0, may_call=["image"]).play(finding.case) for each in (device, Device)
+        CaseRunner(link_to(each()), 1.0, may_call=["image"]).play(finding.case) for each in (device, Device)
     ]
     assert [verdict.failure is None for verdict in verdicts] == [False, True]
 

@@ -9,7 +9,7 @@ import pytest
 
 from testbench import UsageError
 from testbench.checks.expectation import Destructive, Forbidden, Unsafe
-from testbench.fuzz.player import Player
+from testbench.fuzz.case_runner import CaseRunner
 from testbench.protocols.smp import PROTOCOL
 from testbench.protocols.smp.console import Harm
 from testbench.protocols.smp.messages import Header
@@ -171,7 +171,7 @@ def test_a_raw_burst_is_read_from_each_byte_on_since_it_may_overrun_the_device()
 
 def test_a_short_case_meets_the_allow_list_whatever_byte_the_solver_changes():
     """The emulator runs these in batches, with no rig to stop them."""
-    player = Player(link_to(Device()), 1.0, may_call=["file"])
+    player = CaseRunner(link_to(Device()), 1.0, may_call=["file"])
     echo, heard = Header.of("echo").pack(b"\xa1\x61d\x48" + RESET), Tapped()
     for body in echo, Header.of("image-list").pack(b"\xa0"), Header.of("file-status").pack(b"\xa0"):
         for at, value in product(range(8), range(64)):

@@ -11,8 +11,8 @@ from testbench.protocols.minrpc.wire.bare import MAGIC, Greeting
 from testbench.protocols.minrpc.wire.ffi import FFI
 from testbench.protocols.minrpc.wire.packets import Code, InitServer, Syscall
 from testbench.protocols.minrpc.wire.values import BOOL
-from testbench.trace.channel import LoggingLink
 from testbench.trace.log import WireLog
+from testbench.trace.taps import LoggingLink
 from tests.serve.server import serving
 
 

@@ -7,9 +7,9 @@ import pytest
 import testbench
 from testbench.protocols.minrpc.client.framed import FramedChannel
 from testbench.trace.capture import read_capture
-from testbench.trace.channel import LoggingLink
 from testbench.trace.log import WireLog
 from testbench.trace.playback import play
+from testbench.trace.taps import LoggingLink
 
 RECORDINGS = Path(__file__).parents[1] / "data" / "micro"
 

@@ -21,10 +21,10 @@ from testbench.protocols.minrpc.wire.fields import MalformedPacket
 from testbench.protocols.minrpc.wire.packets import Call, Code, InitServer, Return, Syscall
 from testbench.protocols.minrpc.wire.values import CPU, FLOAT32, UINT8, FunctionRef, Handle, UInt
 from testbench.trace.capture import read_capture
-from testbench.trace.channel import LoggingLink, RecordingLink, watch
 from testbench.trace.lines import json_line
 from testbench.trace.log import WireLog
 from testbench.trace.playback import play
+from testbench.trace.taps import LoggingLink, RecordingLink, watch
 from tests.trace.loop import Loop
 from tests.trace.traffic import BOOT, FAULTY, ask, host
 

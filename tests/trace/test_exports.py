@@ -3,7 +3,7 @@
 import pytest
 
 import testbench
-from testbench.links.simulated import SimulatorLink
+from testbench.links.transports.simulated import SimulatorLink
 from testbench.protocols.minrpc.wire.packets import Call, Result
 from testbench.trace.uart import files as uart_files
 from tests.described.protocols import FRAMINGS, app, app_text

@@ -1,7 +1,7 @@
 """Framings of each kind, and what must hold for any stream in any of them."""
 
 from testbench.wire.frames import Frame, Noise
-from testbench.wire.stock import build_framing
+from testbench.wire.framings.stock import build_framing
 
 BANNER = "\x1b[1;32m*** Booting v1.2 at 25 °C ***\x1b[0m\r\n".encode()
 CRC = "crc-16/xmodem"

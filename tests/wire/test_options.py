@@ -1,7 +1,7 @@
 import pytest
 
 from testbench.errors import UsageError
-from testbench.wire.stock import build_framing
+from testbench.wire.framings.stock import build_framing
 
 CRC = {"width": 16, "poly": 0x1021, "init": 0, "reflect": False, "xorout": 0}
 

@@ -10,7 +10,7 @@ from pymodbus.pdu import DecodePDU, ExceptionResponse
 from pymodbus.pdu import register_message as registers
 
 from testbench.wire.frames import Frame
-from testbench.wire.stock import build_framing
+from testbench.wire.framings.stock import build_framing
 from tests.wire.streams import NMEA, payloads, read
 
 RUNS = st.builds(

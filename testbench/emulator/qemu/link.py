@@ -19,7 +19,7 @@ from testbench.emulator.stops.diagnosis import LOOP_STEPS, Diagnosis
 from testbench.emulator.stops.traps import RISCV_EXCEPTIONS, Cause, Trap
 from testbench.emulator.symbols.unwind import leave_exception, unwinder_for
 from testbench.errors import LinkError, Stop, UsageError
-from testbench.links.process import ProcessLink
+from testbench.links.transports.process import ProcessLink
 
 _START_TIMEOUT = 30.0  # seconds; it takes a tenth of one on an idle machine
 _EXIT_TIMEOUT = 5.0  # seconds from the end of its debug connection to the end of the process

@@ -10,8 +10,8 @@ from testbench.errors import Evidence, HandshakeError, ProtocolError, UsageError
 from testbench.links.base import Link
 from testbench.links.channel import Channel
 from testbench.links.deadline import Deadline
-from testbench.links.echo import LOCAL_ECHO
-from testbench.links.line import CR, LF, XOFF, XON, telnet_greeting, translated
+from testbench.links.line_test import CR, LF, XOFF, XON, telnet_greeting, translated
+from testbench.links.wrappers.echo import LOCAL_ECHO
 from testbench.protocols.base.fields import Field
 from testbench.protocols.base.guard import Hazard
 from testbench.protocols.base.message import Message, Role

@@ -21,7 +21,6 @@ from testbench.wire.protocol import BUFFER, DAMAGE, SERVED, Clause, Turn, WirePr
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from testbench.campaign.load import Workload
     from testbench.checks.check import Check
     from testbench.checks.rig import Rig
     from testbench.fuzz.grammar import Grammar
@@ -31,6 +30,7 @@ if TYPE_CHECKING:
     from testbench.protocols.base.simulator import MessageSimulator
     from testbench.trace.events import Sink
     from testbench.trace.listener import Listener
+    from testbench.workers.load import Workload
 
 MALFORMED = 4
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from testbench.errors import UsageError
-from testbench.links import functions as function_files
-from testbench.links.functions import restart_functions
-from testbench.links.simulated import Simulated
+from testbench.links.transports import functions as function_files
+from testbench.links.transports.functions import restart_functions
+from testbench.links.transports.simulated import Simulated
 from testbench.protocols.base.fields import LARGEST_PAYLOAD, outside
 from testbench.protocols.base.message import Message, Role
 from testbench.wire.frames import Direction, Frame, FrameEvent

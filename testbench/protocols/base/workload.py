@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from random import Random
 
-from testbench.campaign.load import Alive, Workload
 from testbench.errors import UsageError
 from testbench.protocols.base.client import MessageClient
 from testbench.protocols.base.fields import Field
 from testbench.protocols.base.message import Message
 from testbench.protocols.base.samples import Samples
+from testbench.workers.load import Alive, Workload
 
 _DEFAULT_SIZE = 1024
 _TRIES = 16  # to find data that hides no destructive request

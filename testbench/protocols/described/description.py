@@ -17,7 +17,7 @@ from testbench.protocols.described.protocol import DescribedProtocol, Descriptio
 from testbench.text import printable
 from testbench.wire import options
 from testbench.wire.frames import Direction
-from testbench.wire.stock import build_framing
+from testbench.wire.framings.stock import build_framing
 
 VERSION = 1
 

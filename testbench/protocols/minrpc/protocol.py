@@ -19,15 +19,15 @@ from testbench.wire.framing import Fault
 from testbench.wire.protocol import Clause, Turn, WireProtocol
 
 if TYPE_CHECKING:
-    from testbench.campaign.load import Workload
     from testbench.checks.check import Check
     from testbench.checks.rig import Rig
     from testbench.fuzz.grammar import Grammar
     from testbench.links.base import Link
-    from testbench.links.simulated import Simulated
+    from testbench.links.transports.simulated import Simulated
     from testbench.protocols.minrpc.client.device import Device
     from testbench.trace.events import Sink
     from testbench.trace.listener import Listener
+    from testbench.workers.load import Workload
 
 _ABOUT_ADDRESSES = 5, 6  # clauses
 # What each is from the host, and from the device.

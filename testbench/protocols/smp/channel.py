@@ -14,7 +14,7 @@ from testbench.protocols.smp import messages
 from testbench.protocols.smp.allowed import AllowList
 from testbench.protocols.smp.messages import Header
 from testbench.protocols.smp.raw import RawDecoder
-from testbench.wire.console_lines import LineKeeper
+from testbench.wire.console.lines import LineKeeper
 from testbench.wire.frames import Direction, Frame, FrameEvent
 
 if TYPE_CHECKING:

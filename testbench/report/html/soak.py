@@ -2,10 +2,10 @@
 
 from collections import Counter
 
-from testbench.campaign.soak import SoakResult, WorkerReport
 from testbench.report.html.chart import Pin, Series, chart
 from testbench.report.html.page import Block, Note, Page, Section, Stat, Stats, Table, Tone, clipped
 from testbench.text import count
+from testbench.workers.soak import SoakResult, WorkerReport
 
 _LAST_EPOCHS = 200  # that get a row
 _ERROR_EPOCHS = 100  # the first with errors get one too

@@ -15,7 +15,7 @@ from testbench.errors import (
 from testbench.links.base import Link
 from testbench.links.channel import Channel
 from testbench.links.deadline import Deadline, waited
-from testbench.links.echo import LOCAL_ECHO
+from testbench.links.wrappers.echo import LOCAL_ECHO
 from testbench.protocols.minrpc import PROTOCOL
 from testbench.protocols.minrpc.client import handshake
 from testbench.protocols.minrpc.client.requester import EMPTY_PACKET, Requester

@@ -6,7 +6,7 @@ from functools import cache
 
 from testbench.errors import Evidence
 from testbench.links.base import Traits
-from testbench.links.line import LineFault, telnet_greeting, translated
+from testbench.links.line_test import LineFault, telnet_greeting, translated
 from testbench.protocols.minrpc.wire import session
 from testbench.protocols.minrpc.wire.frames import encode_frame
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from testbench.errors import HandshakeError, LinkClosed, LinkError, UsageError
 from testbench.links.base import Link, LinkWrapper, Traits
-from testbench.links.tcp import SocketLink
+from testbench.links.transports.tcp import SocketLink
 from testbench.protocols.minrpc.wire.bare import (
     KEY_IN_USE,
     KEY_MISMATCH,

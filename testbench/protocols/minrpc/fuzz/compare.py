@@ -14,8 +14,8 @@ from testbench.checks.failure import ContractViolation, Failure, Symptom
 from testbench.checks.patterns import pattern
 from testbench.errors import Evidence
 from testbench.fuzz.case import Action, Case
+from testbench.fuzz.case_runner import CaseRunner, Verdict
 from testbench.fuzz.grammar import Lacking
-from testbench.fuzz.player import Player, Verdict
 from testbench.protocols.minrpc.checks import blocks
 from testbench.protocols.minrpc.checks.model import TIMER, handle_of
 from testbench.protocols.minrpc.checks.rig import MinRpcRig
@@ -48,11 +48,11 @@ def _gist(reply: Packet | None) -> str:
     return describe(reply, lambda handle: "given" if handle else "null")
 
 
-def _rig(player: Player) -> MinRpcRig:
+def _rig(player: CaseRunner) -> MinRpcRig:
     return cast(MinRpcRig, player.rig)
 
 
-def _aims(player: Player, action: Action) -> tuple[tuple[int, int] | None, ...]:
+def _aims(player: CaseRunner, action: Action) -> tuple[tuple[int, int] | None, ...]:
     """For each placeholder, which of the live blocks it points into, and where.
 
     One that is stale or past its block's end can fall into another block, by the luck of one heap's layout.
@@ -65,18 +65,18 @@ def _aims(player: Player, action: Action) -> tuple[tuple[int, int] | None, ...]:
     return tuple(aims)
 
 
-class Pair(Player):
+class Pair(CaseRunner):
     """The first device's coverage and conversation stand for both."""
 
     compares = True
 
-    def __init__(self, player: Player, other: Player) -> None:
+    def __init__(self, player: CaseRunner, other: CaseRunner) -> None:
         self._players = player, other
         self._current = player
         self.rig, self.grammar, self.emulator = player.rig, player.grammar, player.emulator
         self.performer = player.performer
 
-    def _in_turn(self) -> Iterator[Player]:
+    def _in_turn(self) -> Iterator[CaseRunner]:
         """Notes whose turn it is, so that a failure names the right device."""
         for player in self._players:
             self._current = player

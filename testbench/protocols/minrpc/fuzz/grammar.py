@@ -9,8 +9,8 @@ from functools import partial
 from testbench.checks.rig import Rig
 from testbench.errors import UsageError
 from testbench.fuzz.case import Fill
+from testbench.fuzz.case_runner import CaseRunner
 from testbench.fuzz.grammar import Generator, Grammar, Performer, Seeds, String, as_bytes, shorter
-from testbench.fuzz.player import Player
 from testbench.protocols.minrpc.checks import requests
 from testbench.protocols.minrpc.checks.model import ABSENT
 from testbench.protocols.minrpc.checks.requests import with_length
@@ -102,7 +102,7 @@ class MinRpcGrammar(Grammar):
     def performer(self, rig: Rig) -> Performer:
         return MinRpcPerformer(self, rig)
 
-    def pair(self, player: Player, other: Player) -> Player:
+    def pair(self, player: CaseRunner, other: CaseRunner) -> CaseRunner:
         return Pair(player, other)
 
     def mentions(self, body: bytes, name: str) -> bool:

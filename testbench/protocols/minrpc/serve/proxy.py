@@ -9,7 +9,7 @@ from typing import IO
 
 from testbench.errors import DeviceTimeout, LinkClosed, LinkError
 from testbench.links.base import Link, Traits
-from testbench.links.tcp import SocketLink
+from testbench.links.transports.tcp import SocketLink
 from testbench.protocols.minrpc.client.tcp import dial, hang_up, split_address
 from testbench.protocols.minrpc.serve.tvm_client import ClientGone, TvmClient
 from testbench.protocols.minrpc.wire.bare import MAGIC, Greeting

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from testbench.errors import DeviceTimeout, LinkClosed
-from testbench.links.tcp import SocketLink
+from testbench.links.transports.tcp import SocketLink
 from testbench.protocols.minrpc.wire.bare import MAGIC, Garbage, Greeting, Piece, Splitter
 from testbench.serve.ports import Acceptor
 from testbench.serve.restarting import Report

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from testbench.errors import UsageError
-from testbench.links.functions import restart_functions
-from testbench.links.simulated import Simulated
+from testbench.links.transports.functions import restart_functions
+from testbench.links.transports.simulated import Simulated
 from testbench.protocols.minrpc.sim.heap import DEFAULT_HEAP, MAX_HEAP, Heap
 from testbench.protocols.minrpc.sim.runtime import Runtime
 from testbench.protocols.minrpc.sim.samples import Kernel

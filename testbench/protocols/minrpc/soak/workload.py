@@ -6,11 +6,11 @@ from random import Random
 
 import numpy as np
 
-from testbench.campaign.load import Alive, Workload
 from testbench.errors import NotFound, ProtocolError, RemoteError
 from testbench.protocols.minrpc.client.device import Device
 from testbench.protocols.minrpc.soak import memory
 from testbench.protocols.minrpc.wire.packets import MAX_PACKET_SIZE, Code, Syscall
+from testbench.workers.load import Alive, Workload
 
 _DEFAULT_SIZE = 1024
 _GAUGE_BLOCK = 256  # bytes

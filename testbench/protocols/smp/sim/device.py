@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import cbor2
 
 from testbench.errors import UsageError
-from testbench.links.functions import restart_functions
+from testbench.links.transports.functions import restart_functions
 from testbench.protocols.base.simulator import MessageSimulator
 from testbench.protocols.smp import messages
 from testbench.protocols.smp.console import LARGEST_MESSAGE, LONGEST_LINE, MORE, START

@@ -1,0 +1,125 @@
+"""Holds a case with a device, and leaves the device ready for the next."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, cast
+
+from testbench.checks.expectation import Forbidden
+from testbench.checks.failure import ContractViolation, Failure
+from testbench.errors import DeviceError, UsageError
+from testbench.fuzz.case import Action, Case, is_timed
+from testbench.fuzz.race import Race
+from testbench.links.base import Link, protocol_of
+
+if TYPE_CHECKING:
+    from testbench.emulator.link import EmulatorLink
+
+
+class DeviceLost(DeviceError):
+    """The device does not get through its first requests, so no case can run."""
+
+
+@dataclass
+class Verdict:
+    failure: Failure | None = None
+    played: int = 0  # actions that were reached
+    traffic: int = 0  # bytes both ways, which is what a case costs
+    unsent: dict[int, Forbidden] = field(default_factory=dict)  # why, by the action's place in the case
+    calls: dict[int, tuple[str, bool]] = field(default_factory=dict)  # keys of `Performer.calls`, by place
+    new_calls: list[int] = field(default_factory=list)  # places of those that reached new code
+
+    def sent(self, case: Case) -> Case:
+        """The part of the case that the device saw; or all of it if that is none, since no case is empty."""
+        return tuple(action for at, action in enumerate(case[: self.played]) if at not in self.unsent) or case
+
+
+class CaseRunner:
+    """Raises `DeviceLost` if the device cannot be brought to the start of a case."""
+
+    compares = False  # whether it holds each case with two devices
+
+    def __init__(
+        self, link: Link, timeout: float, unsafe: bool = False, may_call: Collection[str] = ()
+    ) -> None:
+        if not link.traits.framed:
+            raise UsageError(f"cases are made of frames, and {link.traits.name} has none")
+        protocol = protocol_of(link)
+        self.rig = protocol.rig(link, timeout, unsafe, may_call)
+        self.grammar = protocol.grammar()
+        self.performer = self.grammar.performer(self.rig)
+        self.emulator = cast("EmulatorLink | None", link.emulator)
+        self.fresh = True  # nothing that an earlier case did can matter
+        self._bring_up(self.rig.begin)
+        self._start = (link.snapshot(), self.rig.bookmark()) if self.emulator else None
+
+    def require(self, name: str) -> None:
+        """A function that cases are to call. A misspelt one would make a run that tests nothing."""
+        self.prepare()
+        self.fresh = False
+        self.performer.require(name)
+
+    def _bring_up(self, how: Callable[[], object]) -> None:
+        try:
+            how()
+        except ContractViolation as violation:
+            failure = violation.failure
+            problem = (
+                f"{self.rig.link.traits.name} does not get through its first requests: {failure.happened}"
+            )
+            raise DeviceLost(problem, failure.evidence) from None
+
+    def prepare(self, afresh: bool = False) -> None:
+        rig, restarted = self.rig, True
+        if self._start:
+            rig.link.restore(self._start[0])
+            rig.rewind(self._start[1])
+        elif not rig.in_sync or (afresh and not self.fresh):
+            rig.in_sync = False
+            self._bring_up(rig.recover)
+        else:
+            restarted = False
+        self.fresh |= restarted
+        rig.forget_history()
+        self.performer.prepare(restarted)
+
+    def perform(self, action: Action) -> Any:
+        """Returns the reply, if one came. Raises `Forbidden` if nothing was sent."""
+        self.fresh = False
+        if action.timing:
+            if not self.emulator:
+                raise Forbidden("only the emulator can place its interrupt")
+            self.emulator.preempt(*action.timing)
+        return self.performer.perform(action)
+
+    def _step(self, action: Action, at: int, verdict: Verdict) -> bool:
+        """Play the action at that place in its case. Returns whether the case can go on."""
+        try:
+            self.perform(action)
+        except Forbidden as reason:
+            verdict.unsent[at] = reason
+        return True
+
+    def _conclude(self) -> None:
+        self.performer.conclude()
+
+    def _blocks(self) -> int:
+        return self.emulator.instruments.blocks if self.emulator else 0
+
+    def play(self, case: Case, afresh: bool = False) -> Verdict:
+        self.prepare(afresh)
+        verdict = Verdict()
+        try:
+            for at, action in enumerate(case):
+                verdict.played += 1
+                self.performer.last_call, blocks = None, self._blocks()
+                if not self._step(action, at, verdict):
+                    break
+                if call := self.performer.last_call:
+                    verdict.calls[at] = call
+                    verdict.new_calls += [at] * (self._blocks() > blocks)
+            self._conclude()
+        except ContractViolation as violation:
+            placed = self.emulator and is_timed(case) and self.emulator.instruments.preemption()
+            verdict.failure = Race.of(violation.failure, placed) if placed else violation.failure
+        verdict.traffic = self.rig.transcript.traffic(self.rig.protocol)
+        return verdict

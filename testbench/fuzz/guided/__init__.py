@@ -1,0 +1,1 @@
+"""The searches that need an emulator's view of the firmware."""

@@ -1,0 +1,222 @@
+"""The searches that an emulator allows beside conversations, and each one's share of the time."""
+
+import random
+from collections import Counter, deque
+from enum import Enum
+from heapq import heappop, heappush
+from itertools import islice
+from typing import NamedTuple
+
+from testbench.emulator.instruments import NEW_EDGE
+from testbench.fuzz.case import Action, Case
+from testbench.fuzz.case_runner import CaseRunner, Verdict
+from testbench.fuzz.corpus import Corpus
+from testbench.fuzz.grammar import MAX_ACTIONS, Generator
+from testbench.fuzz.guided.places import with_largest_lengths
+from testbench.fuzz.guided.snapshot_chain import Lead, Stage, Tally, plain
+from testbench.fuzz.guided.solver import EARLIER, Solver
+from testbench.fuzz.guided.timing import Timings
+
+
+class Activity(Enum):
+    CONVERSATIONS, SHORT_CASES, COMPARISONS, TIMINGS = range(4)
+
+
+_SHARES = dict(zip(Activity, (4, 1, 5, 2), strict=True))
+_WATCHED = Activity.COMPARISONS, Activity.TIMINGS
+_BATCH, _BATCH_INSTRUCTIONS = 256, 3_000_000  # at most, for the short cases from one stage
+_LENGTHS = 16  # of those, at most, have a length at its largest
+_SEQUELS = 64  # requests that are tried after a new case
+_FOLLOW_UPS = 3  # runs of other requests that are solved after a case which may have stored a value
+_CALL_PRIORITY = 32  # a case that ends in one of the user's functions counts as up to so much cheaper
+_FIRST_CALLS = 3  # of each function, which are solved whether or not they reach new code
+_ROUND = 300  # cases that are solved a second time before the solver starts afresh
+
+# Work is reckoned, in about microseconds, and not measured, so that a seed repeats a run.
+_TURN = 40_000  # for each share. A change of activity may have the emulator translate its code again
+_REQUEST, _SHORT_CASE, _COMPARISON, _SEARCH, _START = 250, 15, 3, 12, 0.6
+_INSTRUCTION, _WATCHED_INSTRUCTION = 0.007, 0.015
+
+
+class _Unsolved(NamedTuple):
+    cost: int
+    number: int  # which puts the newer of two first, and keeps cases from being compared
+    turns: int  # that it may take
+    case: Case
+
+
+class Search:
+    """Attributes:
+    tally: Its `cases` are the short ones so far.
+    """
+
+    def __init__(self, player: CaseRunner, generator: Generator, rng: random.Random, corpus: Corpus) -> None:
+        assert player.emulator
+        self.tally = Tally()
+        self._player, self._generator, self._rng, self._corpus = player, generator, rng, corpus
+        self._instruments, self._status = player.emulator.instruments, player.emulator.machine.status
+        self._solver = Solver(player.grammar, rng)
+        self._unsolved: list[_Unsolved] = []
+        self._calls: Counter[tuple[str, bool] | None] = Counter()  # in which the new cases have ended
+        self._new: list[Case] = []
+        self._unfollowed: list[Case] = []
+        self._untimed: deque[Case] = deque()
+        self._storing: list[Case] = []
+        self._requests: dict[bytes, None] = {}  # the last of each new case, in order
+        self._solved_again = 0
+        self._timings = Timings(player, rng)
+        self._timed: deque[Case] = deque()
+        self._activity = Activity.CONVERSATIONS
+        self._credit = dict.fromkeys(Activity, 0.0)
+        self._credit[self._activity] = _TURN * _SHARES[self._activity]
+        self._charged = self._work()
+        player.prepare()
+        self._booted, self._exceptions = self._status.instructions, self._status.exceptions
+        self._takes_interrupts = False
+
+    def note_conversation(self) -> None:
+        self.tally.requests += len(self._player.rig.transcript.exchanges) + 1
+        self._takes_interrupts |= self._status.exceptions > self._exceptions
+
+    def new_calls(self, case: Case, verdict: Verdict) -> list[Lead]:
+        """The case up to each call that did something new. What follows may be long, or meet another bug."""
+        ends = {
+            call: at + 1
+            for at, call in reversed(verdict.calls.items())
+            if at in verdict.new_calls or self._calls[call] < _FIRST_CALLS
+        }
+        return [Lead(plain(case[:end]), NEW_EDGE) for end in ends.values()]
+
+    def add(self, case: Case, has_new_edge: bool, call: tuple[str, bool] | None) -> None:
+        """A case that has just been played, behind which there may be new comparisons.
+
+        If it has passed one with no new edge, it has probably stored something for a later request.
+        `call` is the function that its last request ran, and whether that accepted it. Each function's first
+        result is solved at once, and its later ones ever later, so that no function holds up the rest.
+        """
+        self._new.append(case)
+        self._storing += [case] * (0 if has_new_edge else _FOLLOW_UPS)
+        call = call if case == plain(case) else None  # without its damage, it may not get as far
+        weight = min(self._calls[call] + (not call[1]), _CALL_PRIORITY) if call else _CALL_PRIORITY
+        self._calls[call] += 1
+        cost = (self._status.instructions - self._booted) * weight
+        heappush(self._unsolved, _Unsolved(cost, -len(self._corpus), 1, case))
+        self._unfollowed.append(case)
+        self._untimed.append(case)
+        self._requests.update((action.packet, None) for action in case[-1:] if action.packet)
+
+    def _work(self) -> tuple[float, int]:
+        """So far: all but the firmware's instructions, and their number."""
+        tally, (instructions, starts) = self.tally, self._instruments.work
+        work = _REQUEST * tally.requests + _SHORT_CASE * tally.cases + _COMPARISON * tally.comparisons
+        return work + _SEARCH * self._solver.searches + _START * starts, instructions
+
+    def _work_since(self, start: tuple[float, int]) -> float:
+        work, instructions = (new - old for new, old in zip(self._work(), start, strict=True))
+        return work + instructions * (_WATCHED_INSTRUCTION if self._activity in _WATCHED else _INSTRUCTION)
+
+    def _has_much_to_solve(self) -> bool:
+        if self._player.grammar.has_known_constants and not self._player.performer.calls:
+            return False
+        return bool(self._unsolved or self._storing)
+
+    def activity(self) -> Activity:
+        """Whose turn it is. One that has overdrawn its credit waits until later rounds have made it up."""
+        self._credit[self._activity] -= self._work_since(self._charged)
+        self._charged = self._work()
+        while self._credit[self._activity] <= 0:
+            self._activity = activity = Activity((self._activity.value + 1) % len(Activity))
+            is_possible = self._takes_interrupts if activity is Activity.TIMINGS else bool(self._corpus)
+            if is_possible or activity is Activity.CONVERSATIONS:
+                is_routine = activity is Activity.COMPARISONS and not self._has_much_to_solve()
+                self._credit[activity] += _TURN * _SHARES[activity] / (5 if is_routine else 1)
+        self._instruments.watch(self._activity in _WATCHED)
+        return self._activity
+
+    def timed_case(self) -> Case | None:
+        """None if the case that was looked at has no moment for an interrupt."""
+        if not self._timed:
+            rng = self._rng
+            if self._untimed and rng.random() < 0.7:
+                case = self._untimed.popleft()
+            else:
+                case = (
+                    self._corpus.choose() if self._corpus and rng.random() < 0.5 else self._generator.case()
+                )
+            self._timed += self._timings.of(plain(case)[:MAX_ACTIONS])
+            self.note_conversation()
+        return self._timed.popleft() if self._timed else None
+
+    def short_cases(self) -> list[Lead]:
+        """One batch: what may follow a new case, or else a request of the corpus, mutated."""
+        if self._unfollowed and self._rng.random() < 0.7:
+            self._follow(self._unfollowed.pop())
+        else:
+            self._mutate(self._corpus.choose())
+        return self._leads()
+
+    def _follow(self, case: Case) -> None:
+        """It may have unlocked something, which only another request shows."""
+        rng, grammar = self._rng, self._player.grammar
+        stage = Stage(self._player, (*case[: MAX_ACTIONS - 1], Action(grammar.plainest)), self.tally)
+        if stage.bodies:
+            known = list(self._requests)
+            bodies = rng.sample(known, min(len(known), _SEQUELS))
+            stage.run(len(stage.bodies) - 1, len(stage.bodies) - 1, bodies)
+
+    def _mutate(self, case: Case) -> None:
+        rng, generator, checksums = self._rng, self._generator, self._solver.checksums
+        stage = Stage(self._player, case, self.tally)
+        if not stage.bodies:
+            return
+        at = max(rng.choices(range(len(stage.bodies)), k=2))
+        last = len(stage.bodies) - 1 if rng.random() < 0.2 else at
+        body = original = stage.bodies[at]
+        bodies = list(islice(with_largest_lengths(body, self._player.grammar.strings(body)), _LENGTHS))
+        for _ in range(min(_BATCH, 1 + _BATCH_INSTRUCTIONS // (1 + sum(stage.instructions[at : last + 1])))):
+            chance = rng.random()
+            mutate = generator.with_other_value if chance < 0.1 else generator.with_other_bytes
+            bodies.append(body := mutate(body if chance > 0.7 else original))
+        if checksums and rng.random() < 0.5:
+            self._instruments.watch(True)
+            if checksums.are_passed(stage.trace(at, last, original)):
+                bodies = [checksums.mended(stage, at, last, body) for body in bodies]
+        stage.run(at, last, bodies)
+
+    def comparisons(self) -> list[Lead]:
+        """One case solved: the cheapest that has not been, or else any, with more requests after it."""
+        rng = self._rng
+        if self._storing and (not self._unsolved or rng.random() < 0.2):
+            case = self._continued(self._storing.pop(rng.randrange(len(self._storing))))
+            self._solve(Stage(self._player, case, self.tally), False, 1)
+        elif self._unsolved and rng.random() < 0.9:
+            entry = heappop(self._unsolved)
+            stage = Stage(self._player, entry.case, self.tally)
+            if not self._solve(stage, False, entry.turns):
+                growth = 2 if self._solver.is_amid_a_chain(stage) else 4
+                cost = growth * max(entry.cost, self._status.instructions - self._booted)
+                heappush(self._unsolved, entry._replace(cost=cost, turns=2 * entry.turns))
+        else:
+            self._solved_again += 1
+            if self._solved_again % _ROUND == 0:
+                self._solver.forget()
+            case = rng.choice(self._new) if self._new and rng.random() < 0.7 else self._corpus.choose()
+            thorough = rng.random() < 0.3
+            case = case if thorough else self._continued(case)
+            self._solve(Stage(self._player, case, self.tally), thorough, 2)
+        return self._leads()
+
+    def _continued(self, case: Case) -> Case:
+        """The end of the case is kept near enough to the requests after it for the solver to look there."""
+        more: Case = ()
+        while len(more) < EARLIER:
+            more += self._generator.case()
+        return (*case, *more)[:MAX_ACTIONS]
+
+    def _solve(self, stage: Stage, thorough: bool, turns: int) -> bool:
+        start = self._work()
+        return self._solver.solve(stage, thorough, lambda: self._work_since(start) / (turns * _TURN))
+
+    def _leads(self) -> list[Lead]:
+        leads, self.tally.leads = self.tally.leads, []
+        return leads

@@ -1,0 +1,247 @@
+"""Gets past comparisons that chance would not.
+
+It traces what the firmware compares while it serves a request. Where one side of a comparison stands in the
+request, or in an earlier one, it puts the other side there. If the two then come out equal, it traces that
+case in turn, with or without new coverage: so it walks along a `strcmp` byte by byte, and through both halves
+of a 64-bit key.
+"""
+
+import random
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+from testbench.emulator.instruments import CONSTANT, DIFFERENCE, RANGE, REACHED, SUM, Comparison, Goal
+from testbench.fuzz.grammar import Grammar
+from testbench.fuzz.guided.checksums import Checksums
+from testbench.fuzz.guided.places import Place, Places, with_plain_other_half
+from testbench.fuzz.guided.snapshot_chain import Stage
+
+_WORD = 0xFFFFFFFF
+_ARITHMETIC = DIFFERENCE | SUM
+_TRIES = 3  # requests in which one goal is tried
+_PLACES = 32  # that are tried in one request
+_TRACES = 100  # for one request and all that come of it
+EARLIER = 4  # requests before the traced one, in which its values are looked for
+_CHURN = 3  # values on each side
+_LARGEST_TABLE = 256  # entries of a switch
+_NEAR = 32  # bytes of code within which the parts of one wide comparison lie
+_KEPT = 8  # requests for one instruction that join the corpus for a comparison alone
+_REPEATS = 4  # times in a row that one constant is passed, as in a loop that skips spaces
+_CHAIN = 4  # bytes that comparisons have fixed, from which a request may hold a password or a key
+_OVERTIME = 3  # times its time that a case may take, to follow up the comparisons that it has passed
+
+# A checksum offers goals without end. So each site has an allowance, from which every try is paid, and which
+# grows a little with each case. To pass a real branch is cheap, since a table of commands has many. A search
+# that finds no place is paid for too, which silences the busy sites that have nothing to do with the input.
+_ALLOWANCE, _ALLOWANCE_PER_CASE = 4, 0.05
+_PASSED_BRANCH, _FAILED_BRANCH, _ARITHMETIC_TRY, _NO_PLACE = 0.05, 1, 1, 0.02
+
+
+class _Step(NamedTuple):
+    """A body for the request at `at`, and the comparisons that it has been made to pass."""
+
+    at: int
+    body: bytes
+    fixed: frozenset[int] = frozenset()
+    place: Place | None = None  # of the last of them
+    goal: Goal = Goal(-_NEAR - 1, 0, 0, 0)
+    kind: int = 0
+    before: frozenset[Comparison] = frozenset()  # the trace of the body that it was made from
+
+    def is_other_half(self, comparison: Comparison) -> bool:
+        """Where halves are compared with no branch between them, each must be passed again with the other."""
+        pc, kind = comparison[0], comparison[5]
+        return bool((kind | self.kind) & _ARITHMETIC) and 0 < abs(pc - self.goal.pc) <= _NEAR
+
+
+def _sides(left: int, right: int, kind: int) -> tuple[tuple[int, int], ...]:
+    """Each value that may be the input's, with the one that it must become."""
+    if kind & CONSTANT:
+        return ((left, right),)
+    return (left, right), (-right & _WORD, -left & _WORD) if kind & SUM else (right, left)
+
+
+def _without_churn(traced: list[Comparison]) -> list[Comparison]:
+    """Leaves out the sites at which both sides keep changing, as they do in a checksum or a parser's cursor.
+
+    The search of a table holds one side still, and `memcmp` goes on only while the two are equal.
+    """
+    lefts, rights = defaultdict(set), defaultdict(set)
+    for pc, caller, _, left, right, _, streak in traced:
+        if not streak:
+            lefts[pc, caller].add(left)
+            rights[pc, caller].add(right)
+    churning = {site for site in lefts if min(len(lefts[site]), len(rights[site])) >= _CHURN}
+    return [each for each in traced if each[:2] not in churning]
+
+
+def _offset(place: Place, difference: int, value: int) -> bytes:
+    return place.write(value + difference)
+
+
+class Solver:
+    """Attributes:
+    searches: How often it has looked for a value in a body, which is most of its own work.
+    """
+
+    def __init__(self, grammar: Grammar, rng: random.Random) -> None:
+        self.searches = 0
+        self.checksums = Checksums()
+        self._thorough = False
+        self._grammar, self._rng = grammar, rng
+        self._kept: dict[int, set[int]] = {}
+        self._traces: Counter[int] = Counter()  # in which each instruction has compared something
+        self.forget()
+
+    def forget(self) -> None:
+        """What could not be solved in one request may be in another."""
+        self._tries: Counter[tuple[int, ...]] = Counter()
+        self._unfinished: dict[tuple[bytes, ...], list[_Step]] = {}  # by the requests up to the traced one
+        self._passed: set[tuple[int, ...]] = set()
+        self._spent: dict[tuple[int, ...], float] = defaultdict(float)
+        self._allowance: float = _ALLOWANCE
+
+    def is_amid_a_chain(self, stage: Stage) -> bool:
+        """Whether its time ran out while comparisons of the last request were still being passed."""
+        return tuple(stage.bodies) in self._unfinished
+
+    def solve(self, stage: Stage, thorough: bool, used: Callable[[], float]) -> bool:
+        """The last request first. What is found goes into the stage's leads.
+
+        Unless it is to be `thorough`, it passes over the comparisons that seldom guard anything. `used` gives
+        the part of its time that is gone. Returns whether that was enough; if not, another call goes on.
+        """
+        self._thorough = thorough
+        self._allowance += _ALLOWANCE_PER_CASE
+        sources = [self._source(_Step(at, body)) for at, body in enumerate(stage.bodies)]
+        for last in reversed(range(len(sources))):
+            earlier = sources[max(0, last - EARLIER) : last + 1][::-1]
+            key = tuple(stage.bodies[: last + 1])
+            pending = self._unfinished.pop(key, None)
+            pending = pending or list(self._deeper(stage, last, earlier, lambda: used() > 1))[::-1]
+            for _ in range(_TRACES):
+                if not pending or used() > _OVERTIME:
+                    break
+                pending += self._follow(stage, last, pending.pop())
+            if used() > 1:
+                # The comparisons on the way to these count as passed, so no fresh start would lead to them.
+                if pending:
+                    self._unfinished[key] = pending
+                return False
+        return True
+
+    def _source(self, step: _Step) -> tuple[_Step, Places]:
+        follow = step.place.span.stop if step.place else -1
+        return step, Places(step.body, self._grammar.strings(step.body), step.fixed, follow, self._thorough)
+
+    def _follow(self, stage: Stage, last: int, step: _Step) -> list[_Step]:
+        """The end of a long chain is kept even with no new edge: it may have set a flag without a branch."""
+        _, places = source = self._source(step)
+        deeper = list(self._deeper(stage, last, [source], lambda: False))[::-1]
+        is_end = len(step.fixed) >= _CHAIN and not any(each.fixed > step.fixed for each in deeper)
+        if is_end and self._is_kept(step.goal.pc, zlib.crc32(step.body)):
+            for body in step.body, *places.ended():
+                stage.lead(step.at, last, body, REACHED)
+        return deeper
+
+    def _is_kept(self, pc: int, value: int) -> bool:
+        kept = self._kept.setdefault(pc, set())
+        is_new = value not in kept and len(kept) < _KEPT
+        kept.update([value] * is_new)
+        return is_new
+
+    def _open(self, step: _Step, traced: list[Comparison]) -> list[Comparison]:
+        """Those that are left to pass. Rare code comes first, then late code, which is past the parser."""
+        self._passed.update(each[:4] for each in traced if each[3] == each[4])
+        self._traces.update({each[0] for each in traced})
+        unequal = [
+            each
+            for each in (traced if self._thorough else _without_churn(traced))
+            if each[3] != each[4]
+            and (each not in step.before or step.is_other_half(each))
+            and not (each[5] & CONSTANT and each[6] >= _REPEATS)
+        ]
+        order = {pc: index for index, pc in enumerate(dict.fromkeys(each[0] for each in unequal))}
+        return sorted(unequal, key=lambda each: (self._traces[each[0]], -order[each[0]]))
+
+    def _deeper(
+        self, stage: Stage, last: int, sources: list[tuple[_Step, Places]], is_over: Callable[[], bool]
+    ) -> Iterator[_Step]:
+        """Trace the request at `last` with the first source's body, and pass what any of them can."""
+        step = sources[0][0]
+        traced = stage.trace(step.at, last, step.body)
+        before, has_checksum = frozenset(traced), self.checksums.are_passed(traced)
+        for comparison in self._open(step, traced):
+            pc, caller, _, _, _, kind, streak = comparison
+            for source, places in sources:
+                site = pc, caller, streak, source.at == last, bool(step.place)
+                if self._spent[site] >= self._allowance:
+                    continue
+                mend = partial(self.checksums.mended, stage, source.at, last) if has_checksum else bytes
+                price = 0.0
+                for goal, found in self._goals(step, places, comparison, is_own=source.at == last):
+                    price = max(price, _FAILED_BRANCH if found else _NO_PLACE)
+                    if found and (passed := self._try(stage, source.at, last, goal, found, comparison, mend)):
+                        place, body = passed
+                        self._passed.add(goal)
+                        price = _ARITHMETIC_TRY if kind & _ARITHMETIC else _PASSED_BRANCH
+                        yield _Step(
+                            source.at, body, source.fixed.union(place.span), place, goal, kind, before
+                        )
+                        break
+                self._spent[site] += price
+                if price and is_over():
+                    return
+
+    def _goals(
+        self, step: _Step, places: Places, comparison: Comparison, is_own: bool
+    ) -> Iterator[tuple[Goal, list[Place]]]:
+        """Each way to pass a comparison that is still worth a try, with the places to try."""
+        pc, caller, history, left, right, kind, _ = comparison
+        for have, wanted in _sides(left, right, kind):
+            goal = Goal(pc, caller, history, wanted)
+            is_done = goal in self._passed or self._tries[*goal, is_own] >= _TRIES
+            if is_done and not step.is_other_half(comparison):
+                continue
+            self.searches += 1
+            # A small number could have come from almost anywhere in an earlier request.
+            found = places.find(have, wanted, self._rng, not is_own and have <= 0xFF)[:_PLACES]
+            if kind & RANGE and step.place and 0 < pc - step.goal.pc <= _NEAR:
+                # A switch takes its lowest case from the value, and checks the range of what is left.
+                found.insert(0, Place(partial(_offset, step.place, step.goal.value - have), step.place.span))
+            self._tries[*goal, is_own] += bool(found)
+            yield goal, found
+
+    def _try(
+        self,
+        stage: Stage,
+        at: int,
+        last: int,
+        goal: Goal,
+        places: list[Place],
+        comparison: Comparison,
+        mend: Callable[[bytes], bytes],
+    ) -> tuple[Place, bytes] | None:
+        """The place that reaches the goal, if one does, and the body with its value there."""
+        *_, kind, streak = comparison
+        bodies = [mend(place.write(goal.value)) for place in places]
+        if not (reached := stage.run(at, last, bodies, goal)):
+            return None
+        index, outcome = reached
+        place, body = places[index], bodies[index]
+        if not streak and (goal.value > 0xFF or not kind & _ARITHMETIC):
+            self.checksums.test(stage, at, last, body, place.span, goal, kind)
+        if kind & _ARITHMETIC and not streak and (halves := [*with_plain_other_half(body, place.span)]):
+            stage.run(at, last, [*map(mend, halves)])
+        if kind & _ARITHMETIC or streak:
+            return place, body
+        # Either side of a limit, and every entry of a table.
+        below = goal.value if kind & RANGE and goal.value <= _LARGEST_TABLE and place.span else 1
+        stage.run(at, last, [mend(place.write(goal.value + step)) for step in (1, *range(-below, 0))])
+        # With a conditional move there is no new edge, but a later request may act on what this one stored.
+        if outcome == REACHED and goal.value > 1 and not kind & RANGE and self._is_kept(goal.pc, goal.value):
+            stage.lead(at, last, body, outcome)
+        return place, body

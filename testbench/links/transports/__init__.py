@@ -1,0 +1,1 @@
+"""Links that reach a device: a port, a socket, a process or a simulator."""

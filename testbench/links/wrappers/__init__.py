@@ -1,0 +1,1 @@
+"""Links that wrap a link, and change what passes through it."""

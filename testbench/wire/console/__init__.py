@@ -1,0 +1,1 @@
+"""Text that a device prints between its frames."""

@@ -1,0 +1,1 @@
+"""The stock framings, and what they share."""
