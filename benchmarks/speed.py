@@ -17,7 +17,7 @@ from benchmarks import boofuzz_peer
 from benchmarks.measure import heading, rate, row, spread
 from testbench.fuzz.case_runner import CaseRunner
 from testbench.fuzz.fuzzer import Fuzzer, Plan
-from testbench.fuzz.guided.search import Search
+from testbench.fuzz.guided.search import GuidedSearch
 from tests.builds import built
 
 ROUNDS = 5
@@ -77,11 +77,11 @@ def stock_tensor(session):
 def short_cases(elf):
     """With their mutation and framing, from the corpus of a short run."""
     with testbench.open_link(elf) as link, tempfile.TemporaryDirectory() as out:
-        player, rng = CaseRunner(link, timeout=2), random.Random()
-        fuzzer = Fuzzer(player, Plan(Path(out)), str(rng.random()))
+        runner, rng = CaseRunner(link, timeout=2), random.Random()
+        fuzzer = Fuzzer(runner, Plan(Path(out)), str(rng.random()))
         while fuzzer.cases < 50:
             fuzzer.step(lambda: True)
-        search = Search(player, player.grammar.generator(rng, ()), rng, fuzzer.corpus)
+        search = GuidedSearch(runner, runner.grammar.generator(rng, ()), rng, fuzzer.corpus)
         link.emulator.instruments.watch(False)
         start = time.perf_counter()
         while (elapsed := time.perf_counter() - start) < FUZZ_SECONDS:

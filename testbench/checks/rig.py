@@ -41,13 +41,13 @@ class Rig(ABC):
         observed: What the device has shown that is no fault, such as the requests that it refuses.
         in_sync: Whether the device is in a session, and in the state that the rig believes.
         refusal: How the device declines a request.
-        opening: What is expected as a session starts.
+        session_start: What is expected as a session starts.
         hazard: What makes a request unsafe, in words.
         pipeline: How many requests may be sent at once, and each get its reply, with no ping after them.
     """
 
     refusal: Refusal
-    opening: Expectation
+    session_start: Expectation
     hazard: str
     pipeline = 1
 
@@ -61,7 +61,7 @@ class Rig(ABC):
         self.in_sync = False
         self.observed = Observed()
         self._renew_channel()
-        self._expected = self.opening  # of the latest probe
+        self._expected = self.session_start  # of the latest probe
 
     def _renew_channel(self) -> None:
         self.channel = self.open_channel()
@@ -148,7 +148,7 @@ class Rig(ABC):
         """Start a session."""
         self.transcript = Transcript()
         self._take_restart()  # an earlier one is no news
-        self._start(max(self.timeout, _BOOT_TIME), self.opening)
+        self._start(max(self.timeout, _BOOT_TIME), self.session_start)
         self.discover()
         self.forget_history()
         self.in_sync = True
@@ -158,7 +158,7 @@ class Rig(ABC):
         try:
             self._start_session(timeout)
         except DeviceError as error:
-            self._violation(self.opening.text, triage.of_error(error))
+            self._violation(self.session_start.text, triage.of_error(error))
 
     def _start_session(self, timeout: float) -> None:
         self.channel.start(timeout)
@@ -376,7 +376,11 @@ class Rig(ABC):
             self._violation(self._expected_text(awaited), triage.of_error(error))
         if payload is None:
             sent = exchange.probe + exchange.follow_up
-            ping = None if awaited is self.opening else self.protocol.framing.guard + self.frame(self.ping())
+            ping = (
+                None
+                if awaited is self.session_start
+                else self.protocol.framing.guard + self.frame(self.ping())
+            )
             self._violation(
                 self._expected_text(awaited), triage.of_silence(self.channel, sent, ping, self.timeout / 2)
             )

@@ -54,7 +54,7 @@ class CheckResult:
         return [self.remark] * bool(self.remark) + (self.failure.lines() if self.failure else [])
 
 
-class Runner:
+class CheckRunner:
     """It starts its own session on the link, and may reset the device. The caller closes the link."""
 
     def __init__(self, link: Link, settings: Settings | None = None) -> None:

@@ -22,7 +22,7 @@ class _Enough(BaseException):
     """Stops Hypothesis, which would take an `Exception` for one more failure."""
 
 
-class Search:
+class PropertySearch:
     """Runs a property on a device that may need bringing back, and keeps the smallest failure."""
 
     def __init__(self, rig: Rig, effort: Effort) -> None:

@@ -21,7 +21,7 @@ NEW_COUNT, NEW_EDGE, NEW_STOP, REACHED = 1, 2, 4, 8
 RANGE, DIFFERENCE, SUM, CONSTANT = 1, 2, 4, 8
 
 _COMPARISON, _PREEMPTION_POINT = struct.Struct("<5I2H"), struct.Struct("<3I2H")
-_SILENCE, _PROBE_TIME = 0.005, 0.25  # seconds of virtual time
+_SILENCE, _PING_TIME = 0.005, 0.25  # seconds of virtual time
 
 # pc, caller, history, left, right, kind and streak, as in core.h. There are too many for a class.
 Comparison = tuple[int, int, int, int, int, int, int]
@@ -43,7 +43,7 @@ _NO_GOAL = Goal(1, 0, 0, 0)  # no instruction has an odd address
 
 @dataclass(frozen=True)
 class Batch:
-    """What short cases share. Each is followed by the `steps`, of which the last is a probe."""
+    """What short cases share. Each is followed by the `steps`, of which the last is a ping."""
 
     start: MachineState
     steps: Sequence[bytes]
@@ -70,7 +70,7 @@ class Instruments:
         self._controls = machine.controls
 
     def watch(self, on: bool) -> None:
-        """Comparisons, goals and openings need this. It slows the firmware, and each change costs a pause."""
+        """For comparisons, goals and preemption points. It slows the firmware, and a change costs a pause."""
         self._machine.engine.hook_instructions(on)
 
     def novelty(self) -> int:
@@ -108,7 +108,7 @@ class Instruments:
             ctypes.addressof(outcomes),
             batch.limit,
             machine.cycles(_SILENCE + 2 * batch.gap),
-            machine.cycles(_PROBE_TIME + 2 * batch.gap),
+            machine.cycles(_PING_TIME + 2 * batch.gap),
             len(cases),
             len(batch.steps),
             goal,
@@ -117,7 +117,7 @@ class Instruments:
         return outcomes.raw[:done]
 
     def trace(self, batch: Batch, case: bytes) -> tuple[int, list[Comparison]]:
-        """The outcome of one case, and what was compared in the last step before the probe."""
+        """The outcome of one case, and what was compared in the last step before the ping."""
         controls = self._controls
         controls.watch, controls.comparison_count = native.WATCH_COMPARISONS, 0
         try:

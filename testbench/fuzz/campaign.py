@@ -59,7 +59,7 @@ class Progress:
     buffer: int | None = None  # the size that the device advertises
     unsupported: Counter[str] = field(default_factory=Counter)
     assumptions: tuple[str, ...] = ()  # an emulator's
-    calls: Counter[tuple[str, bool]] = field(default_factory=Counter)  # as `Performer.calls`
+    calls: Counter[tuple[str, bool]] = field(default_factory=Counter)  # as `RequestSender.calls`
     short_cases: int = 0
     boot: Any = None  # the part of `coverage` that came before the first request
     boot_assumptions: tuple[str, ...] = ()  # likewise, of `assumptions`
@@ -96,19 +96,19 @@ class _FuzzJob:
     def open(self) -> None:
         settings, index = self._settings, self._index
         with ExitStack() as stack:
-            players: list[CaseRunner] = []
+            runners: list[CaseRunner] = []
             for target in filter(None, (settings.target, settings.against)):
                 link = stack.enter_context(target.open())
                 if settings.workers > 1 and not link.traits.disposable:
                     raise UsageError(f"{target.text} is one device, which only one worker can have")
-                if not players:
+                if not runners:
                     self._boot = link.emulator.coverage() if link.emulator else None
                     self._boot_assumptions = link.emulator.assumptions() if link.emulator else ()
-                players.append(CaseRunner(link, settings.timeout, settings.unsafe, settings.plan.may_call))
+                runners.append(CaseRunner(link, settings.timeout, settings.unsafe, settings.plan.may_call))
                 for name in settings.plan.may_call:
-                    players[-1].require(name)
-            player = players[0].grammar.pair(*players) if settings.against else players[0]
-            self._fuzzer = Fuzzer(player, settings.plan, f"{settings.seed}/{index}")
+                    runners[-1].require(name)
+            runner = runners[0].grammar.pair(*runners) if settings.against else runners[0]
+            self._fuzzer = Fuzzer(runner, settings.plan, f"{settings.seed}/{index}")
             self._fuzzer.inherit()
             settings.plan.findings.mkdir(parents=True, exist_ok=True)
             self._links = stack.pop_all()
@@ -145,7 +145,7 @@ class _FuzzJob:
         return EpochResult(count=fuzzer.cases - before, elapsed_us=round((self._elapsed() - begun) * 1e6))
 
     def _publish(self) -> None:
-        fuzzer, emulator = self._fuzzer, self._fuzzer.player.emulator
+        fuzzer, emulator = self._fuzzer, self._fuzzer.runner.emulator
         progress = Progress(
             fuzzer.cases,
             self._elapsed(),
@@ -156,14 +156,14 @@ class _FuzzJob:
             fuzzer.warnings,
             fuzzer.unrepeated,
             self._is_done(),
-            fuzzer.player.rig.capacity.advertised,
+            fuzzer.runner.rig.capacity.advertised,
             fuzzer.unsupported,
             emulator.assumptions(ever=True) if emulator else (),
-            fuzzer.player.performer.calls,
+            fuzzer.runner.sender.calls,
             fuzzer.short_cases,
             self._boot,
             self._boot_assumptions,
-            fuzzer.player.rig.observed,
+            fuzzer.runner.rig.observed,
         )
         write_atomically(self.progress_file, _pickled(progress))
 

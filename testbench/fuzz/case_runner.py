@@ -20,12 +20,14 @@ class DeviceLost(DeviceError):
 
 
 @dataclass
-class Verdict:
+class CaseResult:
     failure: Failure | None = None
     played: int = 0  # actions that were reached
     traffic: int = 0  # bytes both ways, which is what a case costs
     unsent: dict[int, Forbidden] = field(default_factory=dict)  # why, by the action's place in the case
-    calls: dict[int, tuple[str, bool]] = field(default_factory=dict)  # keys of `Performer.calls`, by place
+    calls: dict[int, tuple[str, bool]] = field(
+        default_factory=dict
+    )  # keys of `RequestSender.calls`, by place
     new_calls: list[int] = field(default_factory=list)  # places of those that reached new code
 
     def sent(self, case: Case) -> Case:
@@ -46,7 +48,7 @@ class CaseRunner:
         protocol = protocol_of(link)
         self.rig = protocol.rig(link, timeout, unsafe, may_call)
         self.grammar = protocol.grammar()
-        self.performer = self.grammar.performer(self.rig)
+        self.sender = self.grammar.sender(self.rig)
         self.emulator = cast("EmulatorLink | None", link.emulator)
         self.fresh = True  # nothing that an earlier case did can matter
         self._bring_up(self.rig.begin)
@@ -56,7 +58,7 @@ class CaseRunner:
         """A function that cases are to call. A misspelt one would make a run that tests nothing."""
         self.prepare()
         self.fresh = False
-        self.performer.require(name)
+        self.sender.require(name)
 
     def _bring_up(self, how: Callable[[], object]) -> None:
         try:
@@ -80,7 +82,7 @@ class CaseRunner:
             restarted = False
         self.fresh |= restarted
         rig.forget_history()
-        self.performer.prepare(restarted)
+        self.sender.prepare(restarted)
 
     def perform(self, action: Action) -> Any:
         """Returns the reply, if one came. Raises `Forbidden` if nothing was sent."""
@@ -89,37 +91,37 @@ class CaseRunner:
             if not self.emulator:
                 raise Forbidden("only the emulator can place its interrupt")
             self.emulator.preempt(*action.timing)
-        return self.performer.perform(action)
+        return self.sender.perform(action)
 
-    def _step(self, action: Action, at: int, verdict: Verdict) -> bool:
+    def _step(self, action: Action, at: int, result: CaseResult) -> bool:
         """Play the action at that place in its case. Returns whether the case can go on."""
         try:
             self.perform(action)
         except Forbidden as reason:
-            verdict.unsent[at] = reason
+            result.unsent[at] = reason
         return True
 
     def _conclude(self) -> None:
-        self.performer.conclude()
+        self.sender.conclude()
 
     def _blocks(self) -> int:
         return self.emulator.instruments.blocks if self.emulator else 0
 
-    def play(self, case: Case, afresh: bool = False) -> Verdict:
+    def play(self, case: Case, afresh: bool = False) -> CaseResult:
         self.prepare(afresh)
-        verdict = Verdict()
+        result = CaseResult()
         try:
             for at, action in enumerate(case):
-                verdict.played += 1
-                self.performer.last_call, blocks = None, self._blocks()
-                if not self._step(action, at, verdict):
+                result.played += 1
+                self.sender.last_call, blocks = None, self._blocks()
+                if not self._step(action, at, result):
                     break
-                if call := self.performer.last_call:
-                    verdict.calls[at] = call
-                    verdict.new_calls += [at] * (self._blocks() > blocks)
+                if call := self.sender.last_call:
+                    result.calls[at] = call
+                    result.new_calls += [at] * (self._blocks() > blocks)
             self._conclude()
         except ContractViolation as violation:
             placed = self.emulator and is_timed(case) and self.emulator.instruments.preemption()
-            verdict.failure = Race.of(violation.failure, placed) if placed else violation.failure
-        verdict.traffic = self.rig.transcript.traffic(self.rig.protocol)
-        return verdict
+            result.failure = Race.of(violation.failure, placed) if placed else violation.failure
+        result.traffic = self.rig.transcript.traffic(self.rig.protocol)
+        return result

@@ -10,13 +10,13 @@ from testbench.checks.failure import Failure
 from testbench.emulator.instruments import NEW_COUNT, NEW_EDGE, REACHED
 from testbench.errors import Unsupported
 from testbench.fuzz.case import Case, is_timed
-from testbench.fuzz.case_runner import CaseRunner, Verdict
+from testbench.fuzz.case_runner import CaseResult, CaseRunner
 from testbench.fuzz.cause import cause, likeness, site
 from testbench.fuzz.corpus import Corpus
 from testbench.fuzz.findings import Finding, load_finding
 from testbench.fuzz.grammar import Grammar, Seeds
-from testbench.fuzz.guided.search import Activity, Search
-from testbench.fuzz.guided.snapshot_chain import Lead
+from testbench.fuzz.guided.search import Activity, GuidedSearch
+from testbench.fuzz.guided.snapshot_chain import Candidate
 from testbench.fuzz.guided.timing import every_placement, play_fairly, untimed
 from testbench.fuzz.mutate import Mutator
 from testbench.fuzz.race import Race
@@ -65,33 +65,33 @@ class Fuzzer:
         cases: The conversations that have been judged, without those that repeat a short case.
     """
 
-    def __init__(self, player: CaseRunner, plan: Plan, seed: str) -> None:
-        self.player = player
+    def __init__(self, runner: CaseRunner, plan: Plan, seed: str) -> None:
+        self.runner = runner
         self.cases = 0
         self.discoveries: dict[str, Discovery] = {}  # by cause
         self.warnings: Counter[str] = Counter()  # violations of an advisory clause
         self.unrepeated = 0
         self.unsupported: Counter[str] = Counter()  # cases that the emulator could not follow, by the reason
         self._plan = plan
-        self._guided = plan.guided and player.emulator is not None
+        self._guided = plan.guided and runner.emulator is not None
         self._seed = seed
         self._rng = random.Random(seed)
-        self._protocol, self._grammar = player.rig.protocol, player.grammar
-        self.corpus = Corpus(player.grammar, plan.may_call, self._rng)
-        self._generator = player.grammar.generator(self._rng, [*plan.may_call, *plan.seeds.signatures])
-        self._mutator = Mutator(self._rng, self._generator, player.grammar.damage_kinds)
+        self._protocol, self._grammar = runner.rig.protocol, runner.grammar
+        self.corpus = Corpus(runner.grammar, plan.may_call, self._rng)
+        self._generator = runner.grammar.generator(self._rng, [*plan.may_call, *plan.seeds.signatures])
+        self._mutator = Mutator(self._rng, self._generator, runner.grammar.damage_kinds)
         self._seen_files: set[str] = set()
         self._inherited: deque[Case] = deque()
         self._seeds = deque(plan.seeds.cases)
         self._history: deque[Case] = deque(maxlen=_HISTORY)
         self._looks: Counter[tuple[str, ...]] = Counter()
         self._traffic = self._large_traffic = 0
-        self._has_large_buffer = player.rig.capacity.promised >= _LARGE
-        self._leads: deque[Lead] = deque()
+        self._has_large_buffer = runner.rig.capacity.promised >= _LARGE
+        self._candidates: deque[Candidate] = deque()
         self._forget_edges()
         self._search = None
-        if player.emulator and self._guided and not player.compares:
-            self._search = Search(player, self._generator, self._rng, self.corpus)
+        if runner.emulator and self._guided and not runner.compares:
+            self._search = GuidedSearch(runner, self._generator, self._rng, self.corpus)
 
     @property
     def short_cases(self) -> int:
@@ -111,15 +111,15 @@ class Fuzzer:
 
     def _forget_edges(self) -> None:
         """What has run since the last case is not the next one's."""
-        if self.player.emulator:
-            self.player.emulator.instruments.forget_edges()
+        if self.runner.emulator:
+            self.runner.emulator.instruments.forget_edges()
 
     def _choose(self) -> Case:
         rng, mutator = self._rng, self._mutator
         period = _EARLY_PERIOD_WITH_CALLS if self._plan.may_call else _EARLY_PERIOD
-        head_start = _EARLY_TRAFFIC if self.player.emulator and self.cases % period == period - 1 else 0
+        head_start = _EARLY_TRAFFIC if self.runner.emulator and self.cases % period == period - 1 else 0
         allowed = _LARGE_SHARE * self._traffic + head_start * self._has_large_buffer
-        if self._large_traffic + self.player.rig.capacity.promised < allowed:
+        if self._large_traffic + self.runner.rig.capacity.promised < allowed:
             case = self._generator.large_case()
             return mutator.mutated(case) if rng.random() < 0.15 else case
         if self.corpus and rng.random() < 0.5:
@@ -142,15 +142,15 @@ class Fuzzer:
             self._hold(self._inherited.popleft(), may_go_on, is_new=False)
         elif self._seeds:  # without guidance, nothing says which of them matter
             self._hold(self._seeds.popleft(), may_go_on, 0 if self._guided else NEW_EDGE)
-        elif self._leads:
-            lead = self._leads.popleft()
-            self._hold(lead.case, may_go_on, lead.outcome, is_new=False)
+        elif self._candidates:
+            candidate = self._candidates.popleft()
+            self._hold(candidate.case, may_go_on, candidate.outcome, is_new=False)
         elif not search or (activity := search.activity()) is Activity.CONVERSATIONS:
             self._hold(self._choose(), may_go_on)
         elif activity is Activity.SHORT_CASES:
-            self._leads += search.short_cases()
+            self._candidates += search.short_cases()
         elif activity is Activity.COMPARISONS:
-            self._leads += search.comparisons()
+            self._candidates += search.comparisons()
         else:
             if case := search.timed_case():
                 self._hold(case, may_go_on)
@@ -158,28 +158,28 @@ class Fuzzer:
 
     def _hold(self, case: Case, may_go_on: Callable[[], bool], outcome: int = 0, is_new: bool = True) -> None:
         """Hold a conversation, and keep what comes of it. `outcome` is what it has done as a short case."""
-        emulator = self.player.emulator
+        emulator = self.runner.emulator
         self.cases += is_new
         try:
-            verdict = play_fairly(self.player, case)
+            result = play_fairly(self.runner, case)
         except Unsupported as limit:  # the next case starts from a snapshot
             self.unsupported["; ".join(map(str.strip, str(limit).splitlines()[:2]))] += is_new
-            verdict = Verdict()
+            result = CaseResult()
         if self._search:
             self._search.note_conversation()
-            self._leads += self._search.new_calls(case, verdict) if is_new else ()
-        self._traffic += verdict.traffic
-        large = verdict.traffic >= _LARGE or any(action.stretch is not None for action in case)
-        self._large_traffic += verdict.traffic * large
-        if verdict.failure:
-            self._examine(verdict.sent(case), verdict.failure, may_go_on)
+            self._candidates += self._search.new_calls(case, result) if is_new else ()
+        self._traffic += result.traffic
+        large = result.traffic >= _LARGE or any(action.stretch is not None for action in case)
+        self._large_traffic += result.traffic * large
+        if result.failure:
+            self._examine(result.sent(case), result.failure, may_go_on)
             self._history.clear()
         elif not emulator:
             self._history.append(case)
-        if verdict.failure or not verdict.played or is_timed(case):
+        if result.failure or not result.played or is_timed(case):
             self._forget_edges()
             return
-        if len(case) - 1 in verdict.unsent:  # a short case may be one that no conversation can hold
+        if len(case) - 1 in result.unsent:  # a short case may be one that no conversation can hold
             outcome = 0
         if emulator and self._guided:
             outcome |= emulator.instruments.novelty()
@@ -189,7 +189,7 @@ class Fuzzer:
             if not large:
                 self.corpus.add(case)
             if self._search and outcome & (NEW_EDGE | REACHED) and not large:
-                self._search.add(case, bool(outcome & NEW_EDGE), verdict.calls.get(len(case) - 1))
+                self._search.add(case, bool(outcome & NEW_EDGE), result.calls.get(len(case) - 1))
 
     def _store(self, entry: Finding) -> None:
         if (name := entry.file_name) not in self._seen_files:
@@ -220,14 +220,14 @@ class Fuzzer:
         def fails(candidate: Case) -> bool:
             nonlocal best, tries, traffic
             try:
-                verdict = play_fairly(self.player, candidate, afresh=True)
+                result = play_fairly(self.runner, candidate, afresh=True)
             except Unsupported:
-                verdict = Verdict()
-            tries, traffic = tries + 1, traffic + verdict.traffic
-            again = verdict.failure
+                result = CaseResult()
+            tries, traffic = tries + 1, traffic + result.traffic
+            again = result.failure
             if again is None or not self._counts(again) or site(again) != site(failure):
                 return False
-            finding = self._finding(verdict.sent(candidate), again, confirmed=True)
+            finding = self._finding(result.sent(candidate), again, confirmed=True)
             best = replace(best, finding=finding, failure=again)
             return True
 
@@ -235,7 +235,7 @@ class Fuzzer:
             if not isinstance(failure, Race):
                 return fails(candidate)
             # Other bytes take other instructions, so the interrupt is placed anew, at the same one.
-            return any(map(fails, every_placement(self.player, candidate, failure.preemption.address)))
+            return any(map(fails, every_placement(self.runner, candidate, failure.preemption.address)))
 
         try:
             with_history = tuple(action for earlier in self._history for action in earlier) + case
@@ -258,13 +258,13 @@ class Fuzzer:
     def _finding(self, case: Case, failure: Failure, confirmed: bool) -> Finding:
         plan = self._plan
         report = tuple(failure.lines(registers=False))
-        buffer = self.player.rig.capacity.promised
+        buffer = self.runner.rig.capacity.promised
         return Finding(
             case,
             cause(failure, self._grammar.setting),
             failure.clause,
             tuple(plan.may_call),
-            self.player.compares,
+            self.runner.compares,
             confirmed,
             report,
             buffer,

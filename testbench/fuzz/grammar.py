@@ -109,7 +109,7 @@ class Generator(ABC):
         return at, 0
 
 
-class Performer:
+class RequestSender:
     """Turns the actions of a case into requests to one device.
 
     A protocol whose requests need what earlier replies gave, such as a handle, subclasses this.
@@ -166,7 +166,7 @@ class Grammar(ABC):
     damage_kinds: Every kind that the protocol's rig can do.
     plainest: The body of the simplest request, which shrinking tries in place of any other.
     setting: Topics that set the stage for a bug or show its effect, far more often than they cause it.
-    opening: What an action with no body does, in words.
+    session_start: What an action with no body does, in words.
     has_known_constants: Whether the generator knows all that firmware compares, outside the user's functions.
     callee: What `--call` names. Only a function can have a signature.
     """
@@ -174,7 +174,7 @@ class Grammar(ABC):
     damage_kinds: Sequence[str]
     plainest: bytes
     setting: Collection[str] = ()
-    opening = "a ping"
+    session_start = "a ping"
     has_known_constants = False
     callee = "function"
 
@@ -196,12 +196,12 @@ class Grammar(ABC):
         """The parts that the solver may lengthen or cut, to pass a `strcmp` or a check of a size."""
         return [String(body, bytes)]
 
-    def performer(self, rig: Rig) -> Performer:
-        return Performer(self, rig)
+    def sender(self, rig: Rig) -> RequestSender:
+        return RequestSender(self, rig)
 
-    def pair(self, player: CaseRunner, other: CaseRunner) -> CaseRunner:
-        """For `--against`: a player that holds each case with both, and compares their answers."""
-        raise UsageError(f"--against is not offered for the protocol {player.rig.protocol.name}")
+    def pair(self, runner: CaseRunner, other: CaseRunner) -> CaseRunner:
+        """For `--against`: a runner that holds each case with both, and compares their answers."""
+        raise UsageError(f"--against is not offered for the protocol {runner.rig.protocol.name}")
 
     def mentions(self, body: bytes, name: str) -> bool:
         """Whether a body needs this name from `--call`."""
@@ -226,7 +226,7 @@ class Grammar(ABC):
 
     def says(self, action: Action) -> str:
         if action.packet is None:
-            return self.opening
+            return self.session_start
         text = self.describe(action.packet)
         if action.stretch is not None:
             text += f", grown to the buffer's size {action.stretch:+} with {action.fill} bytes"

@@ -7,7 +7,7 @@ from testbench.checks.failure import Failure
 from testbench.checks.rig import DEFAULT_TIMEOUT, Rig
 from testbench.errors import UsageError
 from testbench.fuzz.case import Case, is_timed
-from testbench.fuzz.case_runner import CaseRunner, Verdict
+from testbench.fuzz.case_runner import CaseResult, CaseRunner
 from testbench.fuzz.findings import Finding
 from testbench.fuzz.grammar import Lacking
 from testbench.fuzz.guided.timing import every_placement, play_fairly, untimed
@@ -37,26 +37,26 @@ def replay(
     if is_timed(finding.case):
         unlogged = link.inner if isinstance(link, LoggingLink) else link
         finding = replace(finding, case=_with_failing_timing(finding, unlogged, timeout))
-    protocol, players = protocol_of(link), []
+    protocol, runners = protocol_of(link), []
     grammar = protocol.grammar()
     for each in filter(None, (link, against)):
         if each.traits.disposable:
             each.reset()
-        players.append(CaseRunner(each, timeout, unsafe, finding.may_call))
+        runners.append(CaseRunner(each, timeout, unsafe, finding.may_call))
         for name in finding.may_call:  # without it the case would pass, having called nothing
             if any(grammar.mentions(action.packet or b"", name) for action in finding.case):
                 try:
-                    players[-1].require(name)
+                    runners[-1].require(name)
                 except UsageError as lack:
                     raise NotReplayed(str(lack)) from None
-        if each.traits.disposable and not players[-1].fresh:
-            players[-1].prepare(afresh=True)
-    verdict = (grammar.pair(*players) if against else players[0]).play(finding.case)
+        if each.traits.disposable and not runners[-1].fresh:
+            runners[-1].prepare(afresh=True)
+    verdict = (grammar.pair(*runners) if against else runners[0]).play(finding.case)
     failure = verdict.failure
     if failure and (failure.clause == finding.clause or not protocol.is_advisory(failure.clause)):
         return failure
     _require_sent(finding, verdict, link.traits.name)
-    _require_same_fit(finding, players[0].rig)
+    _require_same_fit(finding, runners[0].rig)
     return None
 
 
@@ -71,17 +71,17 @@ def _with_failing_timing(finding: Finding, link: Link, timeout: float) -> Case:
             " emulated: give --target a firmware file"
         )
     link.reset()
-    player, plain = CaseRunner(link, timeout, may_call=finding.may_call), untimed(finding.case)
-    if isinstance(play_fairly(player, finding.case).failure, Race):
+    runner, plain = CaseRunner(link, timeout, may_call=finding.may_call), untimed(finding.case)
+    if isinstance(play_fairly(runner, finding.case).failure, Race):
         return finding.case
-    if player.play(plain).failure:
+    if runner.play(plain).failure:
         return plain
-    if not (cases := every_placement(player, plain)):
+    if not (cases := every_placement(runner, plain)):
         raise NotReplayed(f"this finding places an interrupt, and {link.traits.name} takes none at that time")
-    return next((case for case in cases if play_fairly(player, case).failure), plain)
+    return next((case for case in cases if play_fairly(runner, case).failure), plain)
 
 
-def _require_sent(finding: Finding, verdict: Verdict, target: str) -> None:
+def _require_sent(finding: Finding, verdict: CaseResult, target: str) -> None:
     says = finding.protocol.grammar().says
     for at, reason in verdict.unsent.items():
         if isinstance(reason, Unsafe):

@@ -11,7 +11,7 @@ import pytest
 
 from testbench.checks.check import named
 from testbench.checks.failure import Failure
-from testbench.checks.runner import Outcome, Runner, Settings
+from testbench.checks.runner import CheckRunner, Outcome, Settings
 from testbench.errors import Error
 from testbench.fuzz.findings import finding_files, load_finding
 from testbench.fuzz.replay import NotReplayed, replay
@@ -92,7 +92,7 @@ def contract_tests(
         if check not in checks:
             pytest.skip(f"it is a check of another target's protocol, and not of {spoken.name}")
         settings = Settings(strict, unsafe, seed, device.timeout, expected)
-        result = Runner(_take_link(device), settings).run(checks[check])
+        result = CheckRunner(_take_link(device), settings).run(checks[check])
         # pytest's summary shows only the first line.
         headline = [_headline(result.failure)] if result.failure else []
         text = "\n".join(headline + result.lines())

@@ -142,7 +142,7 @@ class NoiseEvent(Event):
     """
 
     sample: bytes
-    is_guard: bool = False  # only what a sender puts before a frame, to end whatever came before
+    is_flush: bool = False  # only what a sender puts before a frame, to end whatever came before
 
     title = "noise"
 
@@ -154,7 +154,7 @@ class NoiseEvent(Event):
 
     @property
     def is_shown(self) -> bool:
-        return not self.is_guard
+        return not self.is_flush
 
     @property
     def notable(self) -> str:

@@ -15,7 +15,7 @@ from testbench.wire.frames import Direction
 from testbench.wire.loader import load_protocol
 
 _ROW_SIZE = 16
-_OPENING = 16  # records that are looked at to tell how many copies of each the log starts with
+_HEAD = 16  # records that are looked at to tell how many copies of each the log starts with
 
 _TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|[ -/]*[0-~])")
 # TVM 0.7 has no timeout in braces. The arrow may be escaped, as in JSON or XML.
@@ -183,12 +183,12 @@ def _once_each(records: Iterator[_Record]) -> Iterator[Chunk]:
     device may answer twice. But microTVM never writes the start of a frame twice running, so the copies of
     that write count the handlers, from there on.
     """
-    opening = list(islice(records, _OPENING))
-    transfers = [record for record in opening if record.chunk.data]
+    head = list(islice(records, _HEAD))
+    transfers = [record for record in head if record.chunk.data]
     most = max((record.copies for record in transfers), default=1)
     handlers = min((record.copies for record in transfers if not record.at_edge), default=most)
     told, start = 1, load_protocol().frame_start  # microTVM speaks the default protocol
-    for record in chain(opening, records):
+    for record in chain(head, records):
         chunk = record.chunk
         if chunk.direction is Direction.TO_DEVICE and chunk.data.startswith(start):
             handlers = max(handlers, record.copies) if record.at_edge else record.copies

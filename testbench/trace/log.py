@@ -70,7 +70,7 @@ def printer(stream: TextIO) -> Sink:
     return show
 
 
-class Guarded(Generic[*Args]):
+class SafeSink(Generic[*Args]):
     """An output that must not break the traffic. At its first failure it warns, and then does nothing."""
 
     def __init__(self, output: Callable[[*Args], object], title: str) -> None:

@@ -9,7 +9,7 @@ from testbench.trace.evidence import Evidence
 from testbench.trace.misfit import marking_misfit
 from testbench.wire.frames import Direction
 from testbench.wire.loader import load_protocol
-from testbench.wire.protocol import OPENING_SIZE, WireProtocol
+from testbench.wire.protocol import HEAD_SIZE, WireProtocol
 
 
 def play(
@@ -18,11 +18,11 @@ def play(
     """Give `sink` each event. False if the capture is cut; what is still open there is then no violation."""
     chunks, protocol = iter(chunks), protocol or load_protocol()
     chunks = marking_misfit(chunks, protocol)
-    opening = _opening(chunks)
+    head = _head(chunks)
     evidence = Evidence(sink)
-    listener = protocol.listener(evidence.hear, not _is_unframed(opening, protocol), dialect)
+    listener = protocol.listener(evidence.hear, not _is_unframed(head, protocol), dialect)
     time, only = None, None
-    for chunk in chain(opening, chunks):
+    for chunk in chain(head, chunks):
         if chunk.mark is Mark.CUT:
             return False
         time = chunk.time
@@ -56,18 +56,18 @@ def play(
     return True
 
 
-def _opening(chunks: Iterator[Chunk]) -> list[Chunk]:
+def _head(chunks: Iterator[Chunk]) -> list[Chunk]:
     """Enough chunks to tell frames from bare packets. Over TCP the host speaks first."""
-    opening = []
-    for chunk in islice(chunks, 2 * OPENING_SIZE):
-        opening.append(chunk)
-        if sum(len(each.data) for each in opening) >= OPENING_SIZE:
+    head = []
+    for chunk in islice(chunks, 2 * HEAD_SIZE):
+        head.append(chunk)
+        if sum(len(each.data) for each in head) >= HEAD_SIZE:
             break
-    return opening
+    return head
 
 
-def _is_unframed(opening: list[Chunk], protocol: WireProtocol) -> bool:
-    if any(chunk.mark is Mark.GAP for chunk in opening):  # the middle of a frame can look like anything
+def _is_unframed(head: list[Chunk], protocol: WireProtocol) -> bool:
+    if any(chunk.mark is Mark.GAP for chunk in head):  # the middle of a frame can look like anything
         return False
-    sent = (chunk.data[:OPENING_SIZE] for chunk in opening if chunk.direction is Direction.TO_DEVICE)
+    sent = (chunk.data[:HEAD_SIZE] for chunk in head if chunk.direction is Direction.TO_DEVICE)
     return protocol.is_unframed(b"".join(sent))

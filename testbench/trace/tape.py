@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from testbench.trace.chunks import Chunk, Mark
 from testbench.trace.events import Event, ResetEvent
 from testbench.wire.frames import Direction
-from testbench.wire.protocol import OPENING_SIZE
+from testbench.wire.protocol import HEAD_SIZE
 
 MAX_WIRE = 2 * 65536 + 1024  # 64 KiB with every byte escaped; the bytes of a larger event are not kept
 
@@ -19,14 +19,14 @@ class Tape:
         self._fed = dict.fromkeys(Direction, 0)
         self._claimed = dict.fromkeys(Direction, 0)
         self._resets: deque[dict[Direction, int]] = deque()
-        self.opening = b""
+        self.head = b""
 
     def record(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         for chunk in chunks:
             if chunk.mark is Mark.RESET:
                 self._resets.append(dict(self._fed))
-            if len(self.opening) < OPENING_SIZE and chunk.direction is Direction.TO_DEVICE:
-                self.opening += chunk.data[:OPENING_SIZE]
+            if len(self.head) < HEAD_SIZE and chunk.direction is Direction.TO_DEVICE:
+                self.head += chunk.data[:HEAD_SIZE]
             held = self._held[chunk.direction]
             del held[:-MAX_WIRE]
             held += chunk.data

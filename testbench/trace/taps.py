@@ -11,7 +11,7 @@ from testbench.links.base import Link, LinkWrapper, protocol_of
 from testbench.trace.capture import CaptureWriter, Chunk, Mark
 from testbench.trace.clock import Clock
 from testbench.trace.events import Event, Sink
-from testbench.trace.log import Guarded, printer
+from testbench.trace.log import SafeSink, printer
 from testbench.wire.frames import Direction
 
 _TO_DEVICE, _TO_HOST = Direction.TO_DEVICE, Direction.TO_HOST  # looking a member up in its enum is slow
@@ -22,7 +22,7 @@ class _Tap(LinkWrapper):
         super().__init__(inner)
         self._clock = Clock(inner)
         self._lock = threading.RLock()  # one thread may read while another writes
-        self._notes = Guarded(self._note, title)
+        self._notes = SafeSink(self._note, title)
 
     @property
     def failure(self) -> str:
@@ -77,7 +77,7 @@ class LoggingLink(_Tap):
     def __init__(self, inner: Link, *sinks: Sink) -> None:
         traits = inner.traits
         super().__init__(inner, f"the listener on {traits.name}")
-        self._sinks = [Guarded(sink, f"a log of {traits.name}").call for sink in sinks]
+        self._sinks = [SafeSink(sink, f"a log of {traits.name}").call for sink in sinks]
         emit = self._sinks[0] if len(sinks) == 1 else self._emit
         self._listener = protocol_of(inner).listener(emit, traits.framed, traits.dialect)
 

@@ -5,7 +5,7 @@ from collections import Counter
 from testbench.trace.events import Event, NoteEvent, Violation, ViolationKind
 
 
-class Verdict:
+class CaptureVerdict:
     """A capture passes if it has no violation, a reply to a request, and no `doubt`.
 
     Attributes:

@@ -1,7 +1,8 @@
 """Finds a protocol by what a user typed, or by what a file has stored.
 
 A built-in protocol is a folder of `testbench.protocols` with a `PROTOCOL`. Each is imported by its name, so
-that the core depends on none. A folder may also have `VARIANTS`, whose names start with its own and a hyphen.
+that no lower layer depends on one. A folder may also have `VARIANTS`, whose names start with its own and a
+hyphen.
 """
 
 import os

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 # Every contract starts with these clauses, since the rig itself judges sizes and damage.
 SERVED, BUFFER, DAMAGE = 1, 2, 3
 
-OPENING_SIZE = 12  # bytes from a host that show whether a capture has frames
+HEAD_SIZE = 12  # bytes from a host that show whether a capture has frames
 
 
 @dataclass(frozen=True)

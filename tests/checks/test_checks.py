@@ -3,7 +3,7 @@ import pytest
 import testbench
 from testbench import Simulator
 from testbench.checks.failure import Symptom
-from testbench.checks.runner import Outcome, Runner, Settings
+from testbench.checks.runner import CheckRunner, Outcome, Settings
 from testbench.links.base import Traits
 from testbench.links.transports.simulated import SimulatorLink
 from testbench.protocols.minrpc.checks.catalog import CHECKS
@@ -20,7 +20,7 @@ STRICT = Settings(strict=True)
 
 
 def run_all(link, settings=STRICT):
-    runner = Runner(link, settings)
+    runner = CheckRunner(link, settings)
     return {check.name: runner.run(check) for check in CHECKS}, runner.capacity
 
 
@@ -46,14 +46,16 @@ def test_each_check_fails_on_a_device_that_is_broken_in_its_way(name):
 
 @pytest.mark.parametrize("code", [Code.GetGlobalFunc, Code.DevAllocData, Code.DevFreeData])
 def test_a_device_that_ignores_a_surplus_argument_fails(code):
-    result = Runner(SimulatorLink(Broken(*broken.ignores_surplus(code)))).run(BY_NAME["wrong-argument-type"])
+    result = CheckRunner(SimulatorLink(Broken(*broken.ignores_surplus(code)))).run(
+        BY_NAME["wrong-argument-type"]
+    )
     assert result.outcome is Outcome.FAILED
     assert result.failure.symptom is Symptom.WRONG_REPLY
 
 
 def test_a_device_that_uploads_by_the_shape_fails():
     fault = broken.changed(packets.CopyTo, broken.by_shape_on_any_device)
-    result = Runner(SimulatorLink(Broken(*fault))).run(BY_NAME["copy-on-other-device"])
+    result = CheckRunner(SimulatorLink(Broken(*fault))).run(BY_NAME["copy-on-other-device"])
     assert result.outcome is Outcome.FAILED
     assert result.failure.happened.startswith("byte 8 of the block")
 
@@ -68,7 +70,7 @@ def test_the_real_limit_is_measured_and_compared_with_the_advertised(real, adver
 
 
 def test_a_device_that_advertises_too_much_is_measured():
-    result = Runner(broken.link_to("buffer-size")).run(BY_NAME["buffer-size"])
+    result = CheckRunner(broken.link_to("buffer-size")).run(BY_NAME["buffer-size"])
     assert result.failure.happened == "it is 300 bytes, though 512 are advertised"
 
 
@@ -147,7 +149,7 @@ def test_a_handshake_recovers_a_board_and_its_blocks_are_freed():
     ],
 )
 def test_symptoms(fault, symptom):
-    assert Runner(SimulatorLink(Broken(*fault))).run(BY_NAME["cut-frame"]).failure.symptom is symptom
+    assert CheckRunner(SimulatorLink(Broken(*fault))).run(BY_NAME["cut-frame"]).failure.symptom is symptom
 
 
 @pytest.mark.slow
@@ -172,12 +174,12 @@ def test_a_device_may_take_each_liberty_that_the_contract_gives():
 
 
 def test_a_strict_breach_is_a_warning_by_default():
-    assert Runner(broken.link_to("bad-free")).run(BY_NAME["bad-free"]).outcome is Outcome.WARNING
+    assert CheckRunner(broken.link_to("bad-free")).run(BY_NAME["bad-free"]).outcome is Outcome.WARNING
 
 
 def test_a_property_is_shrunk_and_its_seed_repeats_it():
     first, seed = first_failure(lambda: broken.link_to("any-encoding"), BY_NAME["any-encoding"])
-    second = Runner(broken.link_to("any-encoding"), Settings(seed=seed)).run(BY_NAME["any-encoding"])
+    second = CheckRunner(broken.link_to("any-encoding"), Settings(seed=seed)).run(BY_NAME["any-encoding"])
     assert first.failure == second.failure
     assert first.failure.steps[1].said[0].startswith("CopyToRemote 2 bytes")
 
@@ -198,7 +200,7 @@ def test_the_plan_allows_for_the_lines_speed():
 
     link = Counted(Simulator())
     link.traits = Traits("a slow line", byte_time=10 / 115200)
-    planned = Runner(link).expected_seconds(CHECKS)
+    planned = CheckRunner(link).expected_seconds(CHECKS)
     run_all(link)
     wire_time = sum(sizes) * link.traits.byte_time
     assert wire_time < 200

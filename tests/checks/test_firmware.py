@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import testbench
-from testbench.checks.runner import Outcome, Runner, Settings
+from testbench.checks.runner import CheckRunner, Outcome, Settings
 from testbench.firmware.bugs import bugs
 from testbench.protocols.minrpc.checks.catalog import CHECKS
 from tests.builds import built
@@ -16,7 +16,7 @@ BOARDS = {"mps2-an385": "qemu-system-arm", "virt-rv32": "qemu-system-riscv32"}
 
 def not_passed(target, checks=CHECKS, **settings):
     with testbench.open_link(target) as link:
-        runner = Runner(link, Settings(strict=True, **settings))
+        runner = CheckRunner(link, Settings(strict=True, **settings))
         results = [runner.run(check) for check in checks]
     return {result.check.name: result.lines() for result in results if result.outcome is not Outcome.PASSED}
 
@@ -52,7 +52,7 @@ def test_the_stubs_pass_in_qemu(board):
 @pytest.mark.parametrize("bug", [bug for bug in bugs() if bug != "dangling-stream"])
 def test_each_planted_bug_fails_a_check_that_names_the_faulty_function(bug):
     with testbench.open_link(built("mps2-an385", bug=bug)) as link:
-        runner = Runner(link)
+        runner = CheckRunner(link)
         failure = next(r.failure for r in map(runner.run, CHECKS) if r.outcome is Outcome.FAILED)
     if function := TRIGGERS[bug][1]:
         assert function in [place.function for place in failure.evidence.stop.chain[:3]]

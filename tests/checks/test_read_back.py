@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from testbench import Simulator
-from testbench.checks.runner import Outcome, Runner
+from testbench.checks.runner import CheckRunner, Outcome
 from testbench.fuzz.case import Action
 from testbench.fuzz.case_runner import CaseRunner
 from testbench.links.transports.simulated import SimulatorLink
@@ -78,7 +78,7 @@ def spills(pick, serves):
 
 
 def outcomes(link, checks=CLAUSE_2):
-    runner = Runner(link)
+    runner = CheckRunner(link)
     return {check.name: runner.run(check) for check in checks}, runner.capacity
 
 
@@ -107,7 +107,7 @@ def test_a_device_that_mishandles_the_tail_of_an_oversized_frame_fails(fault, ex
 
 @pytest.mark.parametrize("name", ["buffer-size", "over-limit", "double-limit", "nested-frame"])
 def test_a_zeroed_tail_is_named_by_a_check_that_runs_alone(name):
-    failure = Runner(SimulatorLink(Overflowing(zeroes_tail, 4096))).run(BY_NAME[name]).failure
+    failure = CheckRunner(SimulatorLink(Overflowing(zeroes_tail, 4096))).run(BY_NAME[name]).failure
     assert failure.expected.startswith("that a payload of 701 bytes arrives whole")
     assert " is 00, not " in failure.happened
 
@@ -133,7 +133,7 @@ def changes_the_middle():
     "name", ["below-limit", "at-limit-escaped", "at-limit-after-handshake", "buffer-size"]
 )
 def test_a_wrong_byte_in_the_middle_of_a_full_payload_fails(name):
-    assert Runner(changes_the_middle()).run(BY_NAME[name]).failure.happened.startswith("byte 1,000 of")
+    assert CheckRunner(changes_the_middle()).run(BY_NAME[name]).failure.happened.startswith("byte 1,000 of")
 
 
 def test_the_fuzzer_sees_a_wrong_byte_in_the_middle_of_a_large_upload():
@@ -151,7 +151,7 @@ def test_an_upload_is_read_back_before_the_next_replaces_it(name):
         return sound(request) if len(mcu.notes) > 1 else packets.VOID
 
     device = Broken(*when("request", broken.is_a(CopyTo), loses_the_first))
-    assert Runner(SimulatorLink(device)).run(BY_NAME[name]).outcome is Outcome.FAILED
+    assert CheckRunner(SimulatorLink(device)).run(BY_NAME[name]).outcome is Outcome.FAILED
 
 
 @pytest.mark.parametrize("advertised", [512, 8192])
@@ -170,12 +170,12 @@ def test_a_long_name_is_sent_however_small_the_buffer():
     hangs = broken.has_lookup(lambda name: len(name) > 24)
     device = Broken(*when("request", lambda mcu, r: hangs(mcu, r) and "no.such" in r.args[0], broken.hang))
     device._runtime._globals[packets.MAX_PACKET_SIZE] = lambda: 128 - packets.BUFFER_OVERHEAD
-    assert Runner(SimulatorLink(device)).run(BY_NAME["long-name"]).outcome is Outcome.FAILED
+    assert CheckRunner(SimulatorLink(device)).run(BY_NAME["long-name"]).outcome is Outcome.FAILED
 
 
 def test_a_function_that_refuses_to_run_does_not_pass_its_check():
     def refuses(mcu, request, sound):
         return Raised("no") if isinstance(request, Call) and request.args else sound(request)
 
-    result = Runner(SimulatorLink(Broken("request", refuses))).run(BY_NAME["argument-offset"])
+    result = CheckRunner(SimulatorLink(Broken("request", refuses))).run(BY_NAME["argument-offset"])
     assert result.outcome is Outcome.SKIPPED

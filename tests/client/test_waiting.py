@@ -9,7 +9,7 @@ import pytest
 
 import testbench
 from testbench.checks.failure import ContractViolation
-from testbench.checks.runner import Outcome, Runner, Settings
+from testbench.checks.runner import CheckRunner, Outcome, Settings
 from testbench.links.base import LinkWrapper
 from testbench.links.microtvm.project_api import SERVER, ProjectServer
 from testbench.protocols.minrpc import PROTOCOL
@@ -179,7 +179,7 @@ class EmptyPackets(LinkWrapper):
 def test_an_empty_packet_is_skipped():
     with testbench.connect(EmptyPackets(simulated())) as device:
         assert echoes(device)
-    assert Runner(EmptyPackets(simulated())).run(CHECKS[0]).outcome is Outcome.PASSED
+    assert CheckRunner(EmptyPackets(simulated())).run(CHECKS[0]).outcome is Outcome.PASSED
 
 
 def test_a_timeout_on_virtual_time_claims_no_wait_and_names_the_function():
@@ -200,7 +200,7 @@ def test_a_failed_handshake_on_virtual_time_claims_no_wait():
 def test_check_counts_the_time_of_a_failed_handshake(clock):
     silent = Scripted()
     silent.read = lambda timeout: clock.sleep(timeout) or b""
-    runner = Runner(silent, Settings())
+    runner = CheckRunner(silent, Settings())
     runner.connect()
     result = runner.run(CHECKS[0])
     assert result.seconds == clock.now >= 5

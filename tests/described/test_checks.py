@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from testbench.checks.failure import Symptom
-from testbench.checks.runner import Outcome, Runner, Settings
+from testbench.checks.runner import CheckRunner, Outcome, Settings
 from testbench.links.base import LinkWrapper
 from testbench.links.transports.simulated import SimulatorLink
 from testbench.protocols.base.checks.catalog import CHECKS
@@ -13,7 +13,7 @@ from tests.described.protocols import FRAMINGS, app, described, link_to
 
 
 def results(link, *names, **settings):
-    runner = Runner(link, Settings(seed=1, **settings))
+    runner = CheckRunner(link, Settings(seed=1, **settings))
     checks = [check for check in link.traits.protocol.checks() if check.name in names or not names]
     return {check.name: runner.run(check) for check in checks}
 

@@ -5,7 +5,7 @@ import pytest
 import testbench
 from testbench import Command, Message
 from testbench.checks.failure import ContractViolation
-from testbench.checks.runner import Runner
+from testbench.checks.runner import CheckRunner
 from testbench.protocols.described import loads
 from tests.described import broken
 from tests.described.protocols import APP, FRAMINGS, app, app_text, described, link_to
@@ -150,7 +150,7 @@ class Json(testbench.MessageProtocol):
 def test_a_class_gets_the_client_and_the_checks():
     wipes, protocol = [], Json()
     link = link_to(protocol.simulator({"wipe": lambda: wipes.append(1)}))
-    runner = Runner(link)
+    runner = CheckRunner(link)
     results = {check.name: runner.run(check) for check in protocol.checks()}
     assert {name: each.lines() for name, each in results.items() if each.failure} == {}
     assert (results["buffer-size"].remark, wipes) == ("100 bytes, as advertised", [])

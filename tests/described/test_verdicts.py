@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from testbench.checks.runner import Outcome, Runner, Settings
+from testbench.checks.runner import CheckRunner, Outcome, Settings
 from testbench.fuzz.case import Action, Fill
 from testbench.fuzz.case_runner import CaseRunner
 from testbench.fuzz.mutate import Mutator
@@ -23,7 +23,7 @@ REFUSE = "from testbench import Message\nNO = Message('error', 'refused', {'code
 
 def result_of(device, name):
     check = next(check for check in device.protocol.checks() if check.name == name)
-    return Runner(link_to(device), Settings(seed=1)).run(check)
+    return CheckRunner(link_to(device), Settings(seed=1)).run(check)
 
 
 @pytest.fixture
@@ -82,11 +82,11 @@ def test_a_request_that_is_accepted_in_the_end_is_no_warning(check, functions):
 
 def test_the_fuzzers_rig_knows_what_was_never_accepted():
     protocol = app()
-    player = CaseRunner(link_to(protocol.simulator({"set_speed": lambda: protocol.errors[0]})), 1)
-    player.play((Action(b"\3\0\0\0"),))
-    assert "refused every request" in player.rig.observed.doubt()
-    player.play((Action(b"\2\0a"),))
-    assert (player.rig.observed.doubt(), list(player.rig.observed.never_accepted)) == ("", ["set_speed"])
+    runner = CaseRunner(link_to(protocol.simulator({"set_speed": lambda: protocol.errors[0]})), 1)
+    runner.play((Action(b"\3\0\0\0"),))
+    assert "refused every request" in runner.rig.observed.doubt()
+    runner.play((Action(b"\2\0a"),))
+    assert (runner.rig.observed.doubt(), list(runner.rig.observed.never_accepted)) == ("", ["set_speed"])
 
 
 def test_damage_is_not_tried_on_a_request_that_is_refused_anyway():
@@ -173,13 +173,13 @@ def test_with_no_delimiter_both_ways_to_resynchronise_pass_and_are_named(device,
 
 @pytest.mark.parametrize("device", [broken.Hunts, broken.HuntsInModbus])
 def test_the_fuzzer_does_not_blame_a_device_that_hunts(device):
-    player, rng = CaseRunner(link_to(device()), 1), random.Random(0)
-    assert player.play((Action(b"\2\0", stretch=40, fill=Fill.FRAMES),)).failure is None
-    assert "looks for the next start" in player.rig.observed.resync
-    generator = player.grammar.generator(rng, [])
-    mutator = Mutator(rng, generator, player.grammar.damage_kinds)
+    runner, rng = CaseRunner(link_to(device()), 1), random.Random(0)
+    assert runner.play((Action(b"\2\0", stretch=40, fill=Fill.FRAMES),)).failure is None
+    assert "looks for the next start" in runner.rig.observed.resync
+    generator = runner.grammar.generator(rng, [])
+    mutator = Mutator(rng, generator, runner.grammar.damage_kinds)
     for _ in range(200):
-        assert player.play(mutator.mutated(generator.large_case())).failure is None
+        assert runner.play(mutator.mutated(generator.large_case())).failure is None
 
 
 def test_a_receiver_may_keep_a_bare_control_byte_that_ours_drops():

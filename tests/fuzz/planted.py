@@ -93,8 +93,8 @@ def hunt(wanted, out, seed, guided=True, is_over=lambda seconds, fuzzer: fuzzer.
     bug.build()
     start = time.process_time()
     with bug.open() as link:
-        player = CaseRunner(link, timeout=2, may_call=bug.calls)
-        fuzzer = Fuzzer(player, Plan(Path(out), guided, may_call=bug.calls), f"{seed}/0")
+        runner = CaseRunner(link, timeout=2, may_call=bug.calls)
+        fuzzer = Fuzzer(runner, Plan(Path(out), guided, may_call=bug.calls), f"{seed}/0")
         while len(found) < len(wanted) and not is_over(time.process_time() - start, fuzzer):
             fuzzer.step(lambda: True)
             for cause, discovery in fuzzer.discoveries.items():

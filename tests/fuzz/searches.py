@@ -15,9 +15,9 @@ def on(link, **options):
     return CaseRunner(link, timeout=5, **options)
 
 
-def fuzz(player, out, cases, seed="0", until=lambda fuzzer: False, **plan):
+def fuzz(runner, out, cases, seed="0", until=lambda fuzzer: False, **plan):
     """Runs so many cases, or fewer if `until` holds sooner."""
-    fuzzer = Fuzzer(player, Plan(out, **plan), str(seed))
+    fuzzer = Fuzzer(runner, Plan(out, **plan), str(seed))
     fuzzer.inherit()
     while fuzzer.cases < cases and not until(fuzzer):
         fuzzer.step(lambda: True)

@@ -87,11 +87,11 @@ def test_guard_bytes_name_the_function_and_the_argument_with_no_emulator(name, a
 def test_the_mended_kernels_accept_calls_and_give_no_finding(tmp_path):
     calls = signatures(PLANTED)
     with testbench.open_link(kernels("-DSOUND")) as link:
-        player = on(link, may_call=calls.values())
+        runner = on(link, may_call=calls.values())
 
         def unaccepted_after(seed):
-            assert fuzz(player, tmp_path, 250, seed, may_call=list(calls.values())).discoveries == {}
-            return [name for name in calls if not player.performer.calls[name, True]]
+            assert fuzz(runner, tmp_path, 250, seed, may_call=list(calls.values())).discoveries == {}
+            return [name for name in calls if not runner.sender.calls[name, True]]
 
         first_success(unaccepted_after, lambda names: not names)
 
@@ -115,12 +115,12 @@ def test_a_recorded_call_is_made_again_with_another_devices_handles(tmp_path):
     assert seeds.signatures == [
         f"add({', '.join([each] * 3)})" for each in ("float32[2,3]", "float32[n2,n3]")
     ]
-    player = on(testbench.open_link(), may_call=["add"])
-    verdicts = [player.play(case) for case in seeds.cases]
+    runner = on(testbench.open_link(), may_call=["add"])
+    verdicts = [runner.play(case) for case in seeds.cases]
     assert [
         (verdict.failure, verdict.unsent) for verdict in verdicts if verdict.failure or verdict.unsent
     ] == []
-    assert player.performer.calls["add", True] > 0
+    assert runner.sender.calls["add", True] > 0
 
 
 @pytest.mark.slow

@@ -8,8 +8,8 @@ import testbench
 from testbench.emulator.instruments import NEW_STOP
 from testbench.fuzz.case import Action
 from testbench.fuzz.case_runner import CaseRunner
-from testbench.fuzz.guided.snapshot_chain import Stage, Tally
-from testbench.fuzz.guided.solver import Solver
+from testbench.fuzz.guided.snapshot_chain import SnapshotChain, Tally
+from testbench.fuzz.guided.solver import ComparisonSolver
 from testbench.fuzz.replay import replay
 from tests.emulator.firmwares import METER, meter
 from tests.fuzz.planted import BY_NAME, IN_LOGGER, comparisons, find
@@ -40,34 +40,34 @@ def test_the_constant_is_put_into_one_request(tmp_path, cpu, name, part):
 )
 def test_a_half_of_a_key_that_is_all_zeros_or_ones_has_no_comparison_of_its_own(cpu, key):
     with testbench.open_link(meter(cpu, "-DBUG=WIDE_KEY", f"-DKEY={key:#x}"), protocol=METER) as link:
-        player, tally = CaseRunner(link, timeout=2), Tally()
+        runner, tally = CaseRunner(link, timeout=2), Tally()
         link.emulator.instruments.watch(True)
-        stage = Stage(player, (Action(UNLOCK + KEY),), tally)
-        Solver(player.grammar, random.Random(0)).solve(stage, False, lambda: 0)
+        snapshots = SnapshotChain(runner, (Action(UNLOCK + KEY),), tally)
+        ComparisonSolver(runner.grammar, random.Random(0)).solve(snapshots, False, lambda: 0)
     assert (Action(UNLOCK + key.to_bytes(8)),) in [
-        lead.case for lead in tally.leads if lead.outcome & NEW_STOP
+        candidate.case for candidate in tally.candidates if candidate.outcome & NEW_STOP
     ]
 
 
 def test_each_entry_of_a_switchs_table_is_tried():
     with comparisons("m3")["SWITCH_TABLE"].open() as link:
-        player, tally = CaseRunner(link, timeout=2), Tally()
+        runner, tally = CaseRunner(link, timeout=2), Tally()
         link.emulator.instruments.watch(True)
-        stage = Stage(player, (Action(WRITE + bytes.fromhex("6b20 12345678")),), tally)
-        Solver(player.grammar, random.Random(0)).solve(stage, False, lambda: 0)
-    stopping = [lead.case[0].packet for lead in tally.leads if lead.outcome & NEW_STOP]
+        snapshots = SnapshotChain(runner, (Action(WRITE + bytes.fromhex("6b20 12345678")),), tally)
+        ComparisonSolver(runner.grammar, random.Random(0)).solve(snapshots, False, lambda: 0)
+    stopping = [candidate.case[0].packet for candidate in tally.candidates if candidate.outcome & NEW_STOP]
     assert stopping == [WRITE + bytes.fromhex("6b20 51c0de0b")]
 
 
 def test_a_long_string_is_solved_over_several_turns():
     with comparisons("m3")["STRCMP"].open() as link:
-        player, tally = CaseRunner(link, timeout=2), Tally()
+        runner, tally = CaseRunner(link, timeout=2), Tally()
         link.emulator.instruments.watch(True)
-        solver = Solver(player.grammar, random.Random(0))
+        solver = ComparisonSolver(runner.grammar, random.Random(0))
         for _ in range(60):
-            stage, start = Stage(player, (Action(RUN + b"help"),), tally), tally.cases
-            solver.solve(stage, False, lambda start=start: (tally.cases - start) / 8)
-    stopping = [lead.case[0].packet for lead in tally.leads if lead.outcome & NEW_STOP]
+            snapshots, start = SnapshotChain(runner, (Action(RUN + b"help"),), tally), tally.cases
+            solver.solve(snapshots, False, lambda start=start: (tally.cases - start) / 8)
+    stopping = [candidate.case[0].packet for candidate in tally.candidates if candidate.outcome & NEW_STOP]
     assert RUN + b"sensor.recalibrate" in stopping
 
 
@@ -91,12 +91,12 @@ def test_guarded_crashes_in_a_users_functions_are_found_by_name_alone(tmp_path):
 def test_a_batch_hands_back_the_case_that_stops_and_nothing_that_it_has_seen():
     harmless = [UNLOCK + bytes([byte]) * 8 for byte in range(1, 40)]
     with comparisons("m3")["WIDE_KEY"].open() as link:
-        player, tally = CaseRunner(link, timeout=2), Tally()
-        stage = Stage(player, (Action(harmless[0]),), tally)
-        stage.run(0, 0, harmless)
-        tally.leads.clear()
-        stage.run(0, 0, [*harmless, UNLOCK + KEY, *harmless])
+        runner, tally = CaseRunner(link, timeout=2), Tally()
+        snapshots = SnapshotChain(runner, (Action(harmless[0]),), tally)
+        snapshots.run(0, 0, harmless)
+        tally.candidates.clear()
+        snapshots.run(0, 0, [*harmless, UNLOCK + KEY, *harmless])
         assert tally.cases == 3 * len(harmless) + 1
-        assert tally.leads == [((Action(UNLOCK + KEY),), NEW_STOP)]
-        assert player.play(tally.leads[0].case).failure
-        assert player.play((Action(harmless[0]),)).failure is None
+        assert tally.candidates == [((Action(UNLOCK + KEY),), NEW_STOP)]
+        assert runner.play(tally.candidates[0].case).failure
+        assert runner.play((Action(harmless[0]),)).failure is None

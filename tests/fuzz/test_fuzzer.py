@@ -37,8 +37,8 @@ SAMPLE = Path(__file__).parents[1] / "data" / "findings" / "version-1.json"
 @pytest.mark.slow
 def test_the_simulator_is_sound(tmp_path):
     calls = ["add", "echo", "fail", "say"]
-    player = on(testbench.open_link("sim://?rx_buffer=1024&heap=1m"), may_call=calls)
-    fuzzer = fuzz(player, tmp_path, 3000, strict=True, may_call=calls)
+    runner = on(testbench.open_link("sim://?rx_buffer=1024&heap=1m"), may_call=calls)
+    fuzzer = fuzz(runner, tmp_path, 3000, strict=True, may_call=calls)
     assert (fuzzer.discoveries, fuzzer.unrepeated, fuzzer.warnings) == ({}, 0, {})
 
 
@@ -55,8 +55,8 @@ def test_the_stub_is_sound_and_agrees_with_the_simulator(tmp_path):
 def test_an_address_past_its_block_is_no_difference_wherever_each_heap_puts_the_next(sizes):
     blocks = [Action(CLASSIC.encode(allocation(size, 64 if size else 8)), "<block0>") for size in sizes]
     with testbench.open_link(built("mps2-an385", rx_buffer=512)) as link:
-        players = on(link), on(testbench.open_link())
-        for pair in Pair(*players), Pair(*reversed(players)):
+        runners = on(link), on(testbench.open_link())
+        for pair in Pair(*runners), Pair(*reversed(runners)):
             for steps in range(6):
                 stray = Action(CLASSIC.encode(upload(number(inside("<block0>", 64 * steps)), b"")))
                 assert pair.play((*blocks, stray)).failure is None
@@ -242,9 +242,9 @@ def test_a_damaged_finding_is_a_clear_error(tmp_path, change, text):
 def test_a_full_buffer_shrinks_to_a_long_request_where_that_is_enough():
     full = Action(CLASSIC.encode(lookup("no.such")), stretch=0)
     with testbench.open_link(built("mps2-an385", bug="stack-overrun", rx_buffer=512)) as link:
-        player = on(link)
+        runner = on(link)
         [short] = shrink(
-            player.grammar, (full,), lambda case: player.play(case).failure is not None, lambda: True
+            runner.grammar, (full,), lambda case: runner.play(case).failure is not None, lambda: True
         )
     assert short.stretch is None
     assert 48 < len(CLASSIC.decode(short.packet).args[0]) < 64

@@ -26,8 +26,8 @@ def test_a_wrapped_emulator_still_has_coverage_and_a_corpus(cli, tmp_path, flags
 def test_line_faults_are_part_of_a_snapshot():
     case = (Action(CLASSIC.encode(lookup("no.such" + "x" * 400))),) * 30
     with testbench.open_link(built("mps2-an385", rx_buffer=512), faults="h2d:flip:0.0003") as link:
-        player = on(link)
-        verdicts = [player.play(case) for _ in range(3)]
+        runner = on(link)
+        verdicts = [runner.play(case) for _ in range(3)]
     assert verdicts[0].failure
     assert verdicts[0] == verdicts[1] == verdicts[2]
 

@@ -40,9 +40,9 @@ def test_an_unguarded_counter_is_one_short_finding_that_needs_its_timing(tmp_pat
     assert (len(finding.case), finding.cause.split()[-2:]) == (1, ["on", "count"])
     assert_names_both_places(finding.report)
     with bug.open() as link:
-        player = CaseRunner(link, timeout=2)
-        assert player.play(finding.case).failure == player.play(finding.case).failure is not None
-        assert player.play(untimed(finding.case)).failure is None
+        runner = CaseRunner(link, timeout=2)
+        assert runner.play(finding.case).failure == runner.play(finding.case).failure is not None
+        assert runner.play(untimed(finding.case)).failure is None
 
 
 @pytest.mark.slow
@@ -73,11 +73,11 @@ def test_a_stored_race_does_not_pass_where_no_interrupt_can_be_placed():
 @pytest.mark.slow
 def test_firmware_is_not_blamed_for_the_time_that_a_placed_interrupt_takes_away():
     with testbench.open_link(ring("m3", "-DMAILBOX")) as link:
-        player = CaseRunner(link, timeout=2)
-        cases = every_placement(player, (Action(player.grammar.plainest),))[:60]
-        failing = [case for case in cases if player.play(case).failure]
+        runner = CaseRunner(link, timeout=2)
+        cases = every_placement(runner, (Action(runner.grammar.plainest),))[:60]
+        failing = [case for case in cases if runner.play(case).failure]
         assert failing
-        assert not [case for case in failing if play_fairly(player, case).failure]
+        assert not [case for case in failing if play_fairly(runner, case).failure]
 
 
 @pytest.mark.parametrize(

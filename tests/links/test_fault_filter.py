@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 import testbench
-from testbench.checks.runner import Runner, Settings
+from testbench.checks.runner import CheckRunner, Settings
 from testbench.errors import DeviceError
 from testbench.fuzz.case import Action
 from testbench.fuzz.case_runner import CaseRunner
@@ -57,14 +57,14 @@ class Port(LinkWrapper):
 def check(link, unsafe):
     for each in link.traits.protocol.checks():
         if each.name in ("ping", "each-request", "field-edges", "split-frame"):
-            Runner(link, Settings(unsafe=unsafe)).run(each)
+            CheckRunner(link, Settings(unsafe=unsafe)).run(each)
 
 
 def fuzz(link, unsafe):
-    player = CaseRunner(link, 1, unsafe)
-    generator = player.grammar.generator(random.Random(0), [])
+    runner = CaseRunner(link, 1, unsafe)
+    generator = runner.grammar.generator(random.Random(0), [])
     for _ in range(10):
-        player.play(generator.case())
+        runner.play(generator.case())
 
 
 def replay_pings(link, unsafe):

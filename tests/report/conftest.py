@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import sync_playwright
 
-from testbench.checks.runner import Runner, Settings
+from testbench.checks.runner import CheckRunner, Settings
 from testbench.cli.main import main
 from testbench.links.base import protocol_of
 from testbench.report.checks import CheckReport
@@ -32,7 +32,7 @@ def saved(path, chunks):
 
 
 def page_of(link, name, capacity=None):
-    runner, protocol = Runner(link, Settings(seed=1, strict=True)), protocol_of(link)
+    runner, protocol = CheckRunner(link, Settings(seed=1, strict=True)), protocol_of(link)
     results = [runner.run(check) for check in protocol.checks() if check.name == name]
     return check_page(
         CheckReport("a device", 1, capacity or runner.capacity, results, lambda result: "", protocol)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from testbench.checks.runner import Runner
+from testbench.checks.runner import CheckRunner
 from testbench.fuzz.campaign import Campaign
 from tests.builds import built
 from tests.described.protocols import APP
@@ -74,7 +74,7 @@ def assert_stopped_early(page):
 
 
 def test_a_check_that_is_interrupted(report, monkeypatch):
-    run, begun = Runner.run, []
+    run, begun = CheckRunner.run, []
 
     def until_the_second(runner, check):
         begun.append(check)
@@ -82,7 +82,7 @@ def test_a_check_that_is_interrupted(report, monkeypatch):
             raise KeyboardInterrupt
         return run(runner, check)
 
-    monkeypatch.setattr(Runner, "run", until_the_second)
+    monkeypatch.setattr(CheckRunner, "run", until_the_second)
     page = report("check", "--only", "noise,bad-crc,cut-frame", status=130)
     assert_stopped_early(page)
     assert texts(page, "td .badge") == ["passed", "not run", "not run"]

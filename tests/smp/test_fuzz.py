@@ -38,8 +38,8 @@ def test_a_fault_is_found_and_its_finding_fails_only_the_broken_device(device, c
         return cause in fuzzer.discoveries
 
     def search(seed):
-        player = CaseRunner(link_to(device()), 1.0, may_call=["image"])
-        return searches.fuzz(player, tmp_path, 3000, seed, is_found, may_call=["image"])
+        runner = CaseRunner(link_to(device()), 1.0, may_call=["image"])
+        return searches.fuzz(runner, tmp_path, 3000, seed, is_found, may_call=["image"])
 
     fuzzer = searches.first_success(search, is_found)
     finding = load_finding(tmp_path / "findings" / fuzzer.discoveries[cause].finding.file_name)

@@ -1,7 +1,7 @@
 import cbor2
 import pytest
 
-from testbench.protocols.base.guard import Hazard
+from testbench.protocols.base.safety_filter import Hazard
 from testbench.protocols.smp import PROTOCOL
 from testbench.protocols.smp.allowed import AllowList
 from testbench.protocols.smp.messages import Header

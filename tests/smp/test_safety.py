@@ -171,12 +171,12 @@ def test_a_raw_burst_is_read_from_each_byte_on_since_it_may_overrun_the_device()
 
 def test_a_short_case_meets_the_allow_list_whatever_byte_the_solver_changes():
     """The emulator runs these in batches, with no rig to stop them."""
-    player = CaseRunner(link_to(Device()), 1.0, may_call=["file"])
+    runner = CaseRunner(link_to(Device()), 1.0, may_call=["file"])
     echo, heard = Header.of("echo").pack(b"\xa1\x61d\x48" + RESET), Tapped()
     for body in echo, Header.of("image-list").pack(b"\xa0"), Header.of("file-status").pack(b"\xa0"):
         for at, value in product(range(8), range(64)):
             with suppress(Forbidden):
-                heard.heard += player.rig.allowed_frame(body[:at] + bytes([value]) + body[at + 1 :])
+                heard.heard += runner.rig.allowed_frame(body[:at] + bytes([value]) + body[at + 1 :])
     assert heard.destructive() == {(8, 0), (8, 4)}  # the two of the group that is named
 
 

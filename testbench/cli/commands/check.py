@@ -13,7 +13,7 @@ from hypothesis.configuration import set_hypothesis_home_dir
 from testbench.checks.check import named
 from testbench.checks.limits import Capacity
 from testbench.checks.rig import DEFAULT_TIMEOUT
-from testbench.checks.runner import CheckResult, Outcome, Runner, Settings
+from testbench.checks.runner import CheckResult, CheckRunner, Outcome, Settings
 from testbench.cli import arguments
 from testbench.cli.console import DIM, GREEN, RED, YELLOW, Console
 from testbench.cli.html_flag import add_html
@@ -145,7 +145,7 @@ def run(args: argparse.Namespace) -> int:
         _reporting_coverage(args, link),
     ):
         set_hypothesis_home_dir(scratch)  # or it leaves a cache in the user's folder
-        runner = Runner(link, Settings(args.strict, args.unsafe, seed, args.timeout, expected))
+        runner = CheckRunner(link, Settings(args.strict, args.unsafe, seed, args.timeout, expected))
         at_boot = link.emulator.assumptions() if link.emulator else ()
         report = replace(report, capacity=runner.capacity, observed=runner.observed, assumptions=at_boot)
         seconds = runner.expected_seconds(wanted)

@@ -14,7 +14,7 @@ from testbench.trace.pcapng import PcapngWriter
 from testbench.trace.playback import play
 from testbench.trace.uart.files import open_files
 from testbench.trace.uart.senders import Sender
-from testbench.trace.verdict import Verdict
+from testbench.trace.verdict import CaptureVerdict
 from testbench.wire.loader import load_protocol
 
 EXAMPLES = """\
@@ -81,7 +81,7 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(f"{flag} is for minRPC, and this capture is read as {protocol.name}")
     if not args.html and (args.html_events or args.html_match is not None):
         raise UsageError("--html-events and --html-match choose what a page shows; add --html FILE")
-    source, verdict, whole = " and ".join(map(str, paths)), Verdict(), True
+    source, verdict, whole = " and ".join(map(str, paths)), CaptureVerdict(), True
     sinks = [verdict.hear]
     if args.html:
         from testbench.report.html.decode import CapturePage

@@ -7,7 +7,7 @@ from collections import Counter
 
 from testbench.emulator.instruments import CONSTANT, RANGE, Comparison, Goal
 from testbench.fuzz.guided.places import numbers
-from testbench.fuzz.guided.snapshot_chain import Stage
+from testbench.fuzz.guided.snapshot_chain import SnapshotChain
 
 _TESTS = 2  # of one comparison
 _COVERED = 3  # bytes that must each change a value, for it to count as their checksum
@@ -21,7 +21,9 @@ class Checksums:
     def __bool__(self) -> bool:
         return bool(self._sites)
 
-    def test(self, stage: Stage, at: int, last: int, body: bytes, span: range, goal: Goal, kind: int) -> None:
+    def test(
+        self, snapshots: SnapshotChain, at: int, last: int, body: bytes, span: range, goal: Goal, kind: int
+    ) -> None:
         """The bytes at `span` have passed a comparison. It is a checksum's if other bytes decide it."""
         site = goal.pc, goal.caller
         if kind & (CONSTANT | RANGE) or not span or site in self._sites or self._tests[site] >= _TESTS:
@@ -30,7 +32,7 @@ class Checksums:
 
         def is_covered(offset: int) -> bool:
             changed = body[:offset] + bytes([body[offset] ^ 1]) + body[offset + 1 :]
-            sides = [each[3:5] for each in stage.trace(at, last, changed) if each[:2] == site]
+            sides = [each[3:5] for each in snapshots.trace(at, last, changed) if each[:2] == site]
             return any(goal.value in pair for pair in sides) and (goal.value, goal.value) not in sides
 
         for first, step in (span.stop, 1), (span.start - 1, -1), (len(body) - 1, -1):
@@ -43,10 +45,10 @@ class Checksums:
         """Whether the traced body has a right checksum, which a change would spoil."""
         return bool(self._sites) and any(each[3] == each[4] and each[:2] in self._sites for each in traced)
 
-    def mended(self, stage: Stage, at: int, last: int, body: bytes) -> bytes:
+    def mended(self, snapshots: SnapshotChain, at: int, last: int, body: bytes) -> bytes:
         """One that covers another is checked first, and is spoilt again when the inner one is mended."""
         for _ in range(2 * len(self._sites) - 1):
-            wrong = [each[3:5] for each in stage.trace(at, last, body) if each[:2] in self._sites]
+            wrong = [each[3:5] for each in snapshots.trace(at, last, body) if each[:2] in self._sites]
             choices = (
                 place.write(wanted)
                 for left, right in reversed(wrong)

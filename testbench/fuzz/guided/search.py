@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from testbench.emulator.instruments import NEW_EDGE
 from testbench.fuzz.case import Action, Case
-from testbench.fuzz.case_runner import CaseRunner, Verdict
+from testbench.fuzz.case_runner import CaseResult, CaseRunner
 from testbench.fuzz.corpus import Corpus
 from testbench.fuzz.grammar import MAX_ACTIONS, Generator
 from testbench.fuzz.guided.places import with_largest_lengths
-from testbench.fuzz.guided.snapshot_chain import Lead, Stage, Tally, plain
-from testbench.fuzz.guided.solver import EARLIER, Solver
+from testbench.fuzz.guided.snapshot_chain import Candidate, SnapshotChain, Tally, plain
+from testbench.fuzz.guided.solver import EARLIER, ComparisonSolver
 from testbench.fuzz.guided.timing import Timings
 
 
@@ -24,7 +24,7 @@ class Activity(Enum):
 
 _SHARES = dict(zip(Activity, (4, 1, 5, 2), strict=True))
 _WATCHED = Activity.COMPARISONS, Activity.TIMINGS
-_BATCH, _BATCH_INSTRUCTIONS = 256, 3_000_000  # at most, for the short cases from one stage
+_BATCH, _BATCH_INSTRUCTIONS = 256, 3_000_000  # at most, for the short cases from one chain of snapshots
 _LENGTHS = 16  # of those, at most, have a length at its largest
 _SEQUELS = 64  # requests that are tried after a new case
 _FOLLOW_UPS = 3  # runs of other requests that are solved after a case which may have stored a value
@@ -45,17 +45,17 @@ class _Unsolved(NamedTuple):
     case: Case
 
 
-class Search:
+class GuidedSearch:
     """Attributes:
     tally: Its `cases` are the short ones so far.
     """
 
-    def __init__(self, player: CaseRunner, generator: Generator, rng: random.Random, corpus: Corpus) -> None:
-        assert player.emulator
+    def __init__(self, runner: CaseRunner, generator: Generator, rng: random.Random, corpus: Corpus) -> None:
+        assert runner.emulator
         self.tally = Tally()
-        self._player, self._generator, self._rng, self._corpus = player, generator, rng, corpus
-        self._instruments, self._status = player.emulator.instruments, player.emulator.machine.status
-        self._solver = Solver(player.grammar, rng)
+        self._runner, self._generator, self._rng, self._corpus = runner, generator, rng, corpus
+        self._instruments, self._status = runner.emulator.instruments, runner.emulator.machine.status
+        self._solver = ComparisonSolver(runner.grammar, rng)
         self._unsolved: list[_Unsolved] = []
         self._calls: Counter[tuple[str, bool] | None] = Counter()  # in which the new cases have ended
         self._new: list[Case] = []
@@ -64,28 +64,28 @@ class Search:
         self._storing: list[Case] = []
         self._requests: dict[bytes, None] = {}  # the last of each new case, in order
         self._solved_again = 0
-        self._timings = Timings(player, rng)
+        self._timings = Timings(runner, rng)
         self._timed: deque[Case] = deque()
         self._activity = Activity.CONVERSATIONS
         self._credit = dict.fromkeys(Activity, 0.0)
         self._credit[self._activity] = _TURN * _SHARES[self._activity]
         self._charged = self._work()
-        player.prepare()
+        runner.prepare()
         self._booted, self._exceptions = self._status.instructions, self._status.exceptions
         self._takes_interrupts = False
 
     def note_conversation(self) -> None:
-        self.tally.requests += len(self._player.rig.transcript.exchanges) + 1
+        self.tally.requests += len(self._runner.rig.transcript.exchanges) + 1
         self._takes_interrupts |= self._status.exceptions > self._exceptions
 
-    def new_calls(self, case: Case, verdict: Verdict) -> list[Lead]:
+    def new_calls(self, case: Case, result: CaseResult) -> list[Candidate]:
         """The case up to each call that did something new. What follows may be long, or meet another bug."""
         ends = {
             call: at + 1
-            for at, call in reversed(verdict.calls.items())
-            if at in verdict.new_calls or self._calls[call] < _FIRST_CALLS
+            for at, call in reversed(result.calls.items())
+            if at in result.new_calls or self._calls[call] < _FIRST_CALLS
         }
-        return [Lead(plain(case[:end]), NEW_EDGE) for end in ends.values()]
+        return [Candidate(plain(case[:end]), NEW_EDGE) for end in ends.values()]
 
     def add(self, case: Case, has_new_edge: bool, call: tuple[str, bool] | None) -> None:
         """A case that has just been played, behind which there may be new comparisons.
@@ -116,7 +116,7 @@ class Search:
         return work + instructions * (_WATCHED_INSTRUCTION if self._activity in _WATCHED else _INSTRUCTION)
 
     def _has_much_to_solve(self) -> bool:
-        if self._player.grammar.has_known_constants and not self._player.performer.calls:
+        if self._runner.grammar.has_known_constants and not self._runner.sender.calls:
             return False
         return bool(self._unsolved or self._storing)
 
@@ -147,53 +147,57 @@ class Search:
             self.note_conversation()
         return self._timed.popleft() if self._timed else None
 
-    def short_cases(self) -> list[Lead]:
+    def short_cases(self) -> list[Candidate]:
         """One batch: what may follow a new case, or else a request of the corpus, mutated."""
         if self._unfollowed and self._rng.random() < 0.7:
             self._follow(self._unfollowed.pop())
         else:
             self._mutate(self._corpus.choose())
-        return self._leads()
+        return self._candidates()
 
     def _follow(self, case: Case) -> None:
         """It may have unlocked something, which only another request shows."""
-        rng, grammar = self._rng, self._player.grammar
-        stage = Stage(self._player, (*case[: MAX_ACTIONS - 1], Action(grammar.plainest)), self.tally)
-        if stage.bodies:
+        rng, grammar = self._rng, self._runner.grammar
+        snapshots = SnapshotChain(
+            self._runner, (*case[: MAX_ACTIONS - 1], Action(grammar.plainest)), self.tally
+        )
+        if snapshots.bodies:
             known = list(self._requests)
             bodies = rng.sample(known, min(len(known), _SEQUELS))
-            stage.run(len(stage.bodies) - 1, len(stage.bodies) - 1, bodies)
+            snapshots.run(len(snapshots.bodies) - 1, len(snapshots.bodies) - 1, bodies)
 
     def _mutate(self, case: Case) -> None:
         rng, generator, checksums = self._rng, self._generator, self._solver.checksums
-        stage = Stage(self._player, case, self.tally)
-        if not stage.bodies:
+        snapshots = SnapshotChain(self._runner, case, self.tally)
+        if not snapshots.bodies:
             return
-        at = max(rng.choices(range(len(stage.bodies)), k=2))
-        last = len(stage.bodies) - 1 if rng.random() < 0.2 else at
-        body = original = stage.bodies[at]
-        bodies = list(islice(with_largest_lengths(body, self._player.grammar.strings(body)), _LENGTHS))
-        for _ in range(min(_BATCH, 1 + _BATCH_INSTRUCTIONS // (1 + sum(stage.instructions[at : last + 1])))):
+        at = max(rng.choices(range(len(snapshots.bodies)), k=2))
+        last = len(snapshots.bodies) - 1 if rng.random() < 0.2 else at
+        body = original = snapshots.bodies[at]
+        bodies = list(islice(with_largest_lengths(body, self._runner.grammar.strings(body)), _LENGTHS))
+        for _ in range(
+            min(_BATCH, 1 + _BATCH_INSTRUCTIONS // (1 + sum(snapshots.instructions[at : last + 1])))
+        ):
             chance = rng.random()
             mutate = generator.with_other_value if chance < 0.1 else generator.with_other_bytes
             bodies.append(body := mutate(body if chance > 0.7 else original))
         if checksums and rng.random() < 0.5:
             self._instruments.watch(True)
-            if checksums.are_passed(stage.trace(at, last, original)):
-                bodies = [checksums.mended(stage, at, last, body) for body in bodies]
-        stage.run(at, last, bodies)
+            if checksums.are_passed(snapshots.trace(at, last, original)):
+                bodies = [checksums.mended(snapshots, at, last, body) for body in bodies]
+        snapshots.run(at, last, bodies)
 
-    def comparisons(self) -> list[Lead]:
+    def comparisons(self) -> list[Candidate]:
         """One case solved: the cheapest that has not been, or else any, with more requests after it."""
         rng = self._rng
         if self._storing and (not self._unsolved or rng.random() < 0.2):
             case = self._continued(self._storing.pop(rng.randrange(len(self._storing))))
-            self._solve(Stage(self._player, case, self.tally), False, 1)
+            self._solve(SnapshotChain(self._runner, case, self.tally), False, 1)
         elif self._unsolved and rng.random() < 0.9:
             entry = heappop(self._unsolved)
-            stage = Stage(self._player, entry.case, self.tally)
-            if not self._solve(stage, False, entry.turns):
-                growth = 2 if self._solver.is_amid_a_chain(stage) else 4
+            snapshots = SnapshotChain(self._runner, entry.case, self.tally)
+            if not self._solve(snapshots, False, entry.turns):
+                growth = 2 if self._solver.is_amid_a_chain(snapshots) else 4
                 cost = growth * max(entry.cost, self._status.instructions - self._booted)
                 heappush(self._unsolved, entry._replace(cost=cost, turns=2 * entry.turns))
         else:
@@ -203,8 +207,8 @@ class Search:
             case = rng.choice(self._new) if self._new and rng.random() < 0.7 else self._corpus.choose()
             thorough = rng.random() < 0.3
             case = case if thorough else self._continued(case)
-            self._solve(Stage(self._player, case, self.tally), thorough, 2)
-        return self._leads()
+            self._solve(SnapshotChain(self._runner, case, self.tally), thorough, 2)
+        return self._candidates()
 
     def _continued(self, case: Case) -> Case:
         """The end of the case is kept near enough to the requests after it for the solver to look there."""
@@ -213,10 +217,10 @@ class Search:
             more += self._generator.case()
         return (*case, *more)[:MAX_ACTIONS]
 
-    def _solve(self, stage: Stage, thorough: bool, turns: int) -> bool:
+    def _solve(self, snapshots: SnapshotChain, thorough: bool, turns: int) -> bool:
         start = self._work()
-        return self._solver.solve(stage, thorough, lambda: self._work_since(start) / (turns * _TURN))
+        return self._solver.solve(snapshots, thorough, lambda: self._work_since(start) / (turns * _TURN))
 
-    def _leads(self) -> list[Lead]:
-        leads, self.tally.leads = self.tally.leads, []
-        return leads
+    def _candidates(self) -> list[Candidate]:
+        candidates, self.tally.candidates = self.tally.candidates, []
+        return candidates

@@ -1,7 +1,7 @@
 """Short cases: other bodies in the place of one request of a case, run in batches by the emulator.
 
-Nothing is judged here. What stops the firmware or reaches new code becomes a lead, which the fuzzer plays as
-a conversation like any other.
+Nothing is judged here. What stops the firmware or reaches new code becomes a candidate, which the fuzzer
+plays as a conversation like any other.
 """
 
 from collections.abc import Sequence
@@ -20,19 +20,19 @@ _LEAST_LIMIT = 300_000  # instructions after which a short case is taken for a h
 _LIMIT_FACTOR = 10  # and this many times those of the case that it comes from
 
 
-class Lead(NamedTuple):
+class Candidate(NamedTuple):
     case: Case
     outcome: int
 
 
 @dataclass
 class Tally:
-    """What stages have found, and the work that it took."""
+    """What short cases have found, and the work that it took."""
 
-    leads: list[Lead] = field(default_factory=list)
+    candidates: list[Candidate] = field(default_factory=list)
     cases: int = 0
     comparisons: int = 0
-    requests: int = 0  # that were played to set a stage
+    requests: int = 0  # that were played to take snapshots
 
 
 def plain(case: Case) -> Case:
@@ -40,54 +40,54 @@ def plain(case: Case) -> Case:
     return tuple(Action(action.packet, action.binds) for action in case if action.packet is not None)
 
 
-class Stage:
+class SnapshotChain:
     """The plain requests of a case, played once, with a snapshot before each.
 
-    The player must play nothing else while this is in use, since it fills in the placeholders.
+    The runner must play nothing else while this is in use, since it fills in the placeholders.
 
     Attributes:
         bodies: Of the requests that were sent and served, which are the ones that can be replaced.
         instructions: That the firmware has run for each of them.
     """
 
-    def __init__(self, player: CaseRunner, case: Case, tally: Tally) -> None:
-        assert player.emulator
-        self._player, self._instruments, self._tally = player, player.emulator.instruments, tally
-        rig, machine = player.rig, player.emulator.machine
+    def __init__(self, runner: CaseRunner, case: Case, tally: Tally) -> None:
+        assert runner.emulator
+        self._runner, self._instruments, self._tally = runner, runner.emulator.instruments, tally
+        rig, machine = runner.rig, runner.emulator.machine
         self._room = rig.capacity.promised - rig.protocol.header_size
         self._case: Case = ()
         self._starts, self._frames = [], []
         self.instructions: list[int] = []
-        player.prepare()
+        runner.prepare()
         began = machine.status.instructions
         try:
             for action in plain(case):
                 with suppress(Forbidden):
-                    start, frame = machine.save(), rig.frame(player.performer.body(action))
+                    start, frame = machine.save(), rig.frame(runner.sender.body(action))
                     before = machine.status.instructions
-                    player.perform(action)
+                    runner.perform(action)
                     self.instructions.append(machine.status.instructions - before)
                     self._case += (action,)
                     self._starts.append(start)
                     self._frames.append(frame)
         except (ContractViolation, Unsupported):
-            tally.leads.append(Lead((*self._case, action), NEW_STOP))
+            tally.candidates.append(Candidate((*self._case, action), NEW_STOP))
             self._instruments.forget_edges()
         else:
             if outcome := self._instruments.novelty():
-                tally.leads.append(Lead(self._case, outcome))
+                tally.candidates.append(Candidate(self._case, outcome))
         tally.requests += len(rig.transcript.exchanges) + 1
         self.bodies = [action.packet or b"" for action in self._case]
         self._limit = _LEAST_LIMIT + _LIMIT_FACTOR * (machine.status.instructions - began)
-        self._probe = rig.frame(rig.ping(unlike=()))
+        self._ping = rig.frame(rig.ping(unlike=()))
 
     def _batch(self, at: int, last: int) -> Batch:
-        steps = [*self._frames[at + 1 : last + 1], self._probe]
-        return Batch(self._starts[at], steps, self._limit, self._player.rig.protocol.framing.idle_gap)
+        steps = [*self._frames[at + 1 : last + 1], self._ping]
+        return Batch(self._starts[at], steps, self._limit, self._runner.rig.protocol.framing.idle_gap)
 
     def _framed(self, bodies: Sequence[bytes]) -> tuple[list[int], list[bytes]]:
         """The indexes of the bodies that can be sent, and their frames."""
-        frame, resolve = self._player.rig.allowed_frame, self._player.performer.resolve
+        frame, resolve = self._runner.rig.allowed_frame, self._runner.sender.resolve
         indexes, frames = [], []
         for index, body in enumerate(bodies):
             if len(body) <= self._room:
@@ -98,13 +98,13 @@ class Stage:
                 indexes.append(index)
         return indexes, frames
 
-    def lead(self, at: int, last: int, body: bytes, outcome: int) -> None:
+    def add_candidate(self, at: int, last: int, body: bytes, outcome: int) -> None:
         case = self._case
         changed = (*case[:at], replace(case[at], packet=body), *case[at + 1 : last + 1])
-        self._tally.leads.append(Lead(changed, outcome))
+        self._tally.candidates.append(Candidate(changed, outcome))
 
     def run(self, at: int, last: int, bodies: Sequence[bytes], *goal: Goal) -> tuple[int, int] | None:
-        """Try each body at `at`, followed by the requests up to `last` and a probe.
+        """Try each body at `at`, followed by the requests up to `last` and a ping.
 
         With a goal, returns the index and the outcome of the first body that reaches it, and tries no more.
         """
@@ -113,7 +113,7 @@ class Stage:
         self._tally.cases += len(outcomes)
         for index, outcome in zip(indexes, outcomes, strict=False):
             if outcome & ~REACHED:
-                self.lead(at, last, bodies[index], outcome)
+                self.add_candidate(at, last, bodies[index], outcome)
             if outcome & REACHED:
                 return index, outcome
         return None
@@ -127,5 +127,5 @@ class Stage:
         self._tally.cases += 1
         self._tally.comparisons += len(comparisons)
         if outcome:
-            self.lead(at, last, body, outcome)
+            self.add_candidate(at, last, body, outcome)
         return comparisons

@@ -17,7 +17,7 @@ from testbench.emulator.instruments import CONSTANT, DIFFERENCE, RANGE, REACHED,
 from testbench.fuzz.grammar import Grammar
 from testbench.fuzz.guided.checksums import Checksums
 from testbench.fuzz.guided.places import Place, Places, with_plain_other_half
-from testbench.fuzz.guided.snapshot_chain import Stage
+from testbench.fuzz.guided.snapshot_chain import SnapshotChain
 
 _WORD = 0xFFFFFFFF
 _ARITHMETIC = DIFFERENCE | SUM
@@ -82,7 +82,7 @@ def _offset(place: Place, difference: int, value: int) -> bytes:
     return place.write(value + difference)
 
 
-class Solver:
+class ComparisonSolver:
     """Attributes:
     searches: How often it has looked for a value in a body, which is most of its own work.
     """
@@ -104,28 +104,28 @@ class Solver:
         self._spent: dict[tuple[int, ...], float] = defaultdict(float)
         self._allowance: float = _ALLOWANCE
 
-    def is_amid_a_chain(self, stage: Stage) -> bool:
+    def is_amid_a_chain(self, snapshots: SnapshotChain) -> bool:
         """Whether its time ran out while comparisons of the last request were still being passed."""
-        return tuple(stage.bodies) in self._unfinished
+        return tuple(snapshots.bodies) in self._unfinished
 
-    def solve(self, stage: Stage, thorough: bool, used: Callable[[], float]) -> bool:
-        """The last request first. What is found goes into the stage's leads.
+    def solve(self, snapshots: SnapshotChain, thorough: bool, used: Callable[[], float]) -> bool:
+        """The last request first. What is found goes into the tally's candidates.
 
         Unless it is to be `thorough`, it passes over the comparisons that seldom guard anything. `used` gives
         the part of its time that is gone. Returns whether that was enough; if not, another call goes on.
         """
         self._thorough = thorough
         self._allowance += _ALLOWANCE_PER_CASE
-        sources = [self._source(_Step(at, body)) for at, body in enumerate(stage.bodies)]
+        sources = [self._source(_Step(at, body)) for at, body in enumerate(snapshots.bodies)]
         for last in reversed(range(len(sources))):
             earlier = sources[max(0, last - EARLIER) : last + 1][::-1]
-            key = tuple(stage.bodies[: last + 1])
+            key = tuple(snapshots.bodies[: last + 1])
             pending = self._unfinished.pop(key, None)
-            pending = pending or list(self._deeper(stage, last, earlier, lambda: used() > 1))[::-1]
+            pending = pending or list(self._deeper(snapshots, last, earlier, lambda: used() > 1))[::-1]
             for _ in range(_TRACES):
                 if not pending or used() > _OVERTIME:
                     break
-                pending += self._follow(stage, last, pending.pop())
+                pending += self._follow(snapshots, last, pending.pop())
             if used() > 1:
                 # The comparisons on the way to these count as passed, so no fresh start would lead to them.
                 if pending:
@@ -137,14 +137,14 @@ class Solver:
         follow = step.place.span.stop if step.place else -1
         return step, Places(step.body, self._grammar.strings(step.body), step.fixed, follow, self._thorough)
 
-    def _follow(self, stage: Stage, last: int, step: _Step) -> list[_Step]:
+    def _follow(self, snapshots: SnapshotChain, last: int, step: _Step) -> list[_Step]:
         """The end of a long chain is kept even with no new edge: it may have set a flag without a branch."""
         _, places = source = self._source(step)
-        deeper = list(self._deeper(stage, last, [source], lambda: False))[::-1]
+        deeper = list(self._deeper(snapshots, last, [source], lambda: False))[::-1]
         is_end = len(step.fixed) >= _CHAIN and not any(each.fixed > step.fixed for each in deeper)
         if is_end and self._is_kept(step.goal.pc, zlib.crc32(step.body)):
             for body in step.body, *places.ended():
-                stage.lead(step.at, last, body, REACHED)
+                snapshots.add_candidate(step.at, last, body, REACHED)
         return deeper
 
     def _is_kept(self, pc: int, value: int) -> bool:
@@ -168,11 +168,15 @@ class Solver:
         return sorted(unequal, key=lambda each: (self._traces[each[0]], -order[each[0]]))
 
     def _deeper(
-        self, stage: Stage, last: int, sources: list[tuple[_Step, Places]], is_over: Callable[[], bool]
+        self,
+        snapshots: SnapshotChain,
+        last: int,
+        sources: list[tuple[_Step, Places]],
+        is_over: Callable[[], bool],
     ) -> Iterator[_Step]:
         """Trace the request at `last` with the first source's body, and pass what any of them can."""
         step = sources[0][0]
-        traced = stage.trace(step.at, last, step.body)
+        traced = snapshots.trace(step.at, last, step.body)
         before, has_checksum = frozenset(traced), self.checksums.are_passed(traced)
         for comparison in self._open(step, traced):
             pc, caller, _, _, _, kind, streak = comparison
@@ -180,11 +184,13 @@ class Solver:
                 site = pc, caller, streak, source.at == last, bool(step.place)
                 if self._spent[site] >= self._allowance:
                     continue
-                mend = partial(self.checksums.mended, stage, source.at, last) if has_checksum else bytes
+                mend = partial(self.checksums.mended, snapshots, source.at, last) if has_checksum else bytes
                 price = 0.0
                 for goal, found in self._goals(step, places, comparison, is_own=source.at == last):
                     price = max(price, _FAILED_BRANCH if found else _NO_PLACE)
-                    if found and (passed := self._try(stage, source.at, last, goal, found, comparison, mend)):
+                    if found and (
+                        passed := self._try(snapshots, source.at, last, goal, found, comparison, mend)
+                    ):
                         place, body = passed
                         self._passed.add(goal)
                         price = _ARITHMETIC_TRY if kind & _ARITHMETIC else _PASSED_BRANCH
@@ -217,7 +223,7 @@ class Solver:
 
     def _try(
         self,
-        stage: Stage,
+        snapshots: SnapshotChain,
         at: int,
         last: int,
         goal: Goal,
@@ -228,20 +234,20 @@ class Solver:
         """The place that reaches the goal, if one does, and the body with its value there."""
         *_, kind, streak = comparison
         bodies = [mend(place.write(goal.value)) for place in places]
-        if not (reached := stage.run(at, last, bodies, goal)):
+        if not (reached := snapshots.run(at, last, bodies, goal)):
             return None
         index, outcome = reached
         place, body = places[index], bodies[index]
         if not streak and (goal.value > 0xFF or not kind & _ARITHMETIC):
-            self.checksums.test(stage, at, last, body, place.span, goal, kind)
+            self.checksums.test(snapshots, at, last, body, place.span, goal, kind)
         if kind & _ARITHMETIC and not streak and (halves := [*with_plain_other_half(body, place.span)]):
-            stage.run(at, last, [*map(mend, halves)])
+            snapshots.run(at, last, [*map(mend, halves)])
         if kind & _ARITHMETIC or streak:
             return place, body
         # Either side of a limit, and every entry of a table.
         below = goal.value if kind & RANGE and goal.value <= _LARGEST_TABLE and place.span else 1
-        stage.run(at, last, [mend(place.write(goal.value + step)) for step in (1, *range(-below, 0))])
+        snapshots.run(at, last, [mend(place.write(goal.value + step)) for step in (1, *range(-below, 0))])
         # With a conditional move there is no new edge, but a later request may act on what this one stored.
         if outcome == REACHED and goal.value > 1 and not kind & RANGE and self._is_kept(goal.pc, goal.value):
-            stage.lead(at, last, body, outcome)
+            snapshots.add_candidate(at, last, body, outcome)
         return place, body

@@ -10,7 +10,7 @@ from testbench.checks.expectation import Forbidden
 from testbench.checks.failure import ContractViolation
 from testbench.errors import Unsupported
 from testbench.fuzz.case import Case, Timing, is_timed
-from testbench.fuzz.case_runner import CaseRunner, Verdict
+from testbench.fuzz.case_runner import CaseResult, CaseRunner
 
 _SITES = 32  # that are tried in one case
 _SHARED_WEIGHT = 6  # how much more often a site is tried again if it is near memory that a handler uses
@@ -36,48 +36,48 @@ def _timed(case: Case, moment: _Moment) -> Case:
     return (*case[:at], replace(case[at], timing=Timing(byte, instructions)), *case[at + 1 :])
 
 
-def play_fairly(player: CaseRunner, case: Case, afresh: bool = False) -> Verdict:
+def play_fairly(runner: CaseRunner, case: Case, afresh: bool = False) -> CaseResult:
     """Like `CaseRunner.play`, but firmware is not blamed for needing the time that a placed interrupt takes.
 
     A handler with room for one byte is sound if the main loop is always in time. So a failure counts only if
     the firmware passes when the same interrupt comes before any of its code has run: it can take an early
     interrupt, only not at that instruction. Nor does a failure count in which the UART overran.
     """
-    verdict = player.play(case, afresh)
-    if verdict.failure and player.emulator and is_timed(case):
-        overran = player.emulator.machine.status.lost
+    result = runner.play(case, afresh)
+    if result.failure and runner.emulator and is_timed(case):
+        overran = runner.emulator.machine.status.lost
         [earliest] = ((at, action.timing.byte, 0) for at, action in enumerate(case) if action.timing)
-        if overran or player.play(_timed(case, earliest), afresh).failure:
-            verdict.failure = None
-    return verdict
+        if overran or runner.play(_timed(case, earliest), afresh).failure:
+            result.failure = None
+    return result
 
 
-def _moments(player: CaseRunner, case: Case) -> dict[_Site, list[_Moment]]:
+def _moments(runner: CaseRunner, case: Case) -> dict[_Site, list[_Moment]]:
     """Plays the case with no interrupt placed. There are none if it fails even so."""
-    assert player.emulator
-    instruments, status = player.emulator.instruments, player.emulator.machine.status
+    assert runner.emulator
+    instruments, status = runner.emulator.instruments, runner.emulator.machine.status
     moments = defaultdict(list)
-    player.prepare()
+    runner.prepare()
     for at, action in enumerate(case):
         before = status.received
         instruments.log_preemption_points()
         try:
             with suppress(Forbidden):
-                player.perform(action)
+                runner.perform(action)
         except (ContractViolation, Unsupported):
             return {}
         finally:
-            openings = instruments.take_preemption_points()
-        for pc, received, instructions, is_tick, is_shared in openings:
+            points = instruments.take_preemption_points()
+        for pc, received, instructions, is_tick, is_shared in points:
             if received > before and instructions and action.packet is not None:
                 moments[pc, is_tick, is_shared].append((at, received - before, instructions))
     return {_Site(*site): times for site, times in moments.items()}
 
 
-def every_placement(player: CaseRunner, case: Case, pc: int | None = None) -> list[Case]:
+def every_placement(runner: CaseRunner, case: Case, pc: int | None = None) -> list[Case]:
     """The case with an interrupt at each instruction, or only at `pc`: at its first run, its last, and at
     the one in the middle."""
-    moments = _moments(player, case)
+    moments = _moments(runner, case)
     sites = sorted((site for site in moments if pc in (None, site.pc)), key=lambda site: not site.is_shared)
     chosen = (moments[site][at] for site in sites for at in (0, -1, len(moments[site]) // 2))
     return [_timed(case, moment) for moment in dict.fromkeys(chosen)]
@@ -86,8 +86,8 @@ def every_placement(player: CaseRunner, case: Case, pc: int | None = None) -> li
 class Timings:
     """Each instruction gets its turn, those first that use memory which a handler uses too."""
 
-    def __init__(self, player: CaseRunner, rng: random.Random) -> None:
-        self._player, self._rng = player, rng
+    def __init__(self, runner: CaseRunner, rng: random.Random) -> None:
+        self._runner, self._rng = runner, rng
         self._tries: Counter[_Site] = Counter()
 
     def _is_due(self, site: _Site) -> bool:
@@ -100,7 +100,7 @@ class Timings:
 
     def of(self, case: Case) -> list[Case]:
         """The case with an interrupt placed, in some of the ways that have been tried least."""
-        moments = _moments(self._player, case)
+        moments = _moments(self._runner, case)
         timed = []
         for site in sorted(filter(self._is_due, moments), key=self._rank)[:_SITES]:
             # After a request's last byte, no further interrupt comes to put things right.

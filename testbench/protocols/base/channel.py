@@ -13,9 +13,9 @@ from testbench.links.deadline import Deadline
 from testbench.links.line_test import CR, LF, XOFF, XON, telnet_greeting, translated
 from testbench.links.wrappers.echo import LOCAL_ECHO
 from testbench.protocols.base.fields import Field
-from testbench.protocols.base.guard import Hazard
 from testbench.protocols.base.message import Message, Role
 from testbench.protocols.base.protocol import MessageProtocol
+from testbench.protocols.base.safety_filter import Hazard
 from testbench.protocols.base.samples import Samples
 from testbench.wire.frames import Direction, Dropped, Frame, FrameEvent
 

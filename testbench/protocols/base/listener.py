@@ -123,7 +123,7 @@ class MessageListener(Listener):
     def _noise(self, spot: Spot, sample: bytes) -> None:
         guard = self.protocol.framing.guard
         if guard and not sample.replace(guard, b""):
-            self._emit(NoiseEvent(*spot, sample, is_guard=True))
+            self._emit(NoiseEvent(*spot, sample, is_flush=True))
         elif spot[0] is Direction.TO_HOST:
             self._text(spot, sample)
         else:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from testbench.errors import UsageError
 from testbench.protocols.base.fields import LARGEST_PAYLOAD, free_fields, same
-from testbench.protocols.base.guard import Guard, Marker, common_marker
 from testbench.protocols.base.message import Command, Message, Role, show
+from testbench.protocols.base.safety_filter import Marker, SafetyFilter, common_marker
 from testbench.text import count, printable, short_hex
 from testbench.wire.culprit import Culprit, Mismatch
 from testbench.wire.frames import Direction
@@ -182,9 +182,9 @@ class MessageProtocol(WireProtocol):
         return common_marker([self.encode(sample) for sample in samples])
 
     @cached_property
-    def guard(self) -> Guard:
+    def guard(self) -> SafetyFilter:
         """Says which bytes must not be sent."""
-        return Guard(self)
+        return SafetyFilter(self)
 
     @cached_property
     def ends_by_silence(self) -> bool:
@@ -240,7 +240,7 @@ class MessageProtocol(WireProtocol):
             shown = show(payload.decode()) if is_text and len(payload) > 2 else short_hex(payload, 24)
             return f"{shown} ({printable(str(error) or type(error).__name__)})"
 
-    # The parts that the core asks for.
+    # The parts that the jobs ask for.
 
     def channel(self, link: Link) -> MessageChannel:
         """Returns the host's end of `link`, for the rig and the client."""

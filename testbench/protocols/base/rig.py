@@ -15,9 +15,9 @@ from testbench.links.base import Link
 from testbench.links.deadline import Deadline
 from testbench.protocols.base import reading
 from testbench.protocols.base.channel import MessageChannel
-from testbench.protocols.base.guard import Hazard
 from testbench.protocols.base.message import Message, Role
 from testbench.protocols.base.protocol import MessageProtocol
+from testbench.protocols.base.safety_filter import Hazard
 from testbench.protocols.base.samples import Samples
 from testbench.wire.damage import Damage
 from testbench.wire.frames import Direction, Drop, Dropped, Frame, FrameEvent
@@ -33,7 +33,7 @@ class MessageRig(Rig):
 
     protocol: MessageProtocol
     channel: MessageChannel
-    opening = Expectation("ping", SERVED, "the reply to a ping", lambda reply: False)
+    session_start = Expectation("ping", SERVED, "the reply to a ping", lambda reply: False)
     hazard = "a receiver could read a request that the protocol does not list, or a value out of range"
 
     def __init__(self, protocol: MessageProtocol, link: Link, timeout: float, unsafe: bool) -> None:

@@ -10,8 +10,8 @@ from typing import Any
 from testbench.errors import UsageError
 from testbench.files import read_text
 from testbench.protocols.base.fields import LARGEST_PAYLOAD, Field, free_fields
-from testbench.protocols.base.guard import Hazard
 from testbench.protocols.base.message import Role
+from testbench.protocols.base.safety_filter import Hazard
 from testbench.protocols.described.layout import Layout, Order
 from testbench.protocols.described.protocol import DescribedProtocol, Description, Shape
 from testbench.text import printable

@@ -7,8 +7,8 @@ from typing import Any, Literal, cast
 
 from testbench.errors import UsageError
 from testbench.protocols.base.fields import Field, parse_field
-from testbench.protocols.base.guard import Marker, trimmed
 from testbench.protocols.base.message import show
+from testbench.protocols.base.safety_filter import Marker, trimmed
 from testbench.text import count
 
 Part = bytes | Field

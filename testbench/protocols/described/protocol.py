@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from testbench.errors import UsageError
 from testbench.protocols.base.fields import free_fields, outside
-from testbench.protocols.base.guard import Marker
 from testbench.protocols.base.message import Command, Message, Role
 from testbench.protocols.base.protocol import MessageProtocol
+from testbench.protocols.base.safety_filter import Marker
 from testbench.protocols.described.layout import Layout
 from testbench.wire.frames import Direction
 from testbench.wire.framing import Framing

@@ -1,4 +1,4 @@
-"""minRPC as the core sees it."""
+"""minRPC as the rest of the testbench sees it."""
 
 from __future__ import annotations
 

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from testbench.errors import UsageError
-from testbench.protocols.base.guard import Hazard
+from testbench.protocols.base.safety_filter import Hazard
 from testbench.protocols.smp.console import START
 from testbench.protocols.smp.messages import HEADER_SIZE, Header, nests_deeper
 from testbench.protocols.smp.names import (
@@ -34,13 +34,13 @@ _WHOLE_LINES = re.compile(rb"(?:(?:\x06\x09|\x04\x14)[^\n]*\n)*")
 _NOT_BASE64 = re.compile(rb"[^A-Za-z0-9+/]")
 
 
-class Verdict(NamedTuple):
+class SafetyVerdict(NamedTuple):
     hazard: Hazard
     why: str = ""
 
 
-SAFE = Verdict(Hazard.NONE)
-_REPLAY = Verdict(Hazard.UNLISTED, "a faulty device would complete it from an earlier request")
+SAFE = SafetyVerdict(Hazard.NONE)
+_REPLAY = SafetyVerdict(Hazard.UNLISTED, "a faulty device would complete it from an earlier request")
 
 
 def named_groups(names: Collection[str]) -> set[str]:
@@ -86,7 +86,7 @@ class AllowList:
         self._named = named_groups(named)
         self.groups: Collection[int] | None = None
 
-    def of_header(self, header: Header) -> Verdict:
+    def of_header(self, header: Header) -> SafetyVerdict:
         numbers = header.group, header.command
         request = BY_NUMBERS.get((*numbers, header.op))
         # Settings can hold secrets, which must not end up in a report.
@@ -103,10 +103,10 @@ class AllowList:
         )
         is_named = GROUP_NAMES.get(header.group) in self._named and numbers != (_RESET.group, _RESET.command)
         if is_vendors or (numbers in _DESTRUCTIVE and not is_named and (not request or request.destructive)):
-            return Verdict(Hazard.DESTRUCTIVE, f"{why}, which may change the device")
-        return Verdict(Hazard.UNLISTED, f"{why}, which is not on the allow-list")
+            return SafetyVerdict(Hazard.DESTRUCTIVE, f"{why}, which may change the device")
+        return SafetyVerdict(Hazard.UNLISTED, f"{why}, which is not on the allow-list")
 
-    def of_messages(self, data: bytes) -> Verdict:
+    def of_messages(self, data: bytes) -> SafetyVerdict:
         """For the content of one packet. Some receivers look for a next message at a multiple of 4 bytes."""
         verdict, starts, seen = SAFE, [0], {len(data)}
         while starts:
@@ -120,14 +120,14 @@ class AllowList:
             end = at + HEADER_SIZE + header.length
             verdict = max(verdict, self.of_header(header), _REPLAY if end > len(data) else SAFE)
             if nests_deeper(data[at + HEADER_SIZE : end], SAFE_DEPTH):
-                verdict = max(verdict, Verdict(Hazard.UNLISTED, "its nesting could overflow the stack"))
+                verdict = max(verdict, SafetyVerdict(Hazard.UNLISTED, "its nesting could overflow the stack"))
             starts += [start for start in (end, end + -header.length % 4) if start < len(data)]
         return verdict if data else _REPLAY
 
-    def of_lines(self, wire: bytes) -> Verdict:
+    def of_lines(self, wire: bytes) -> SafetyVerdict:
         verdict = SAFE
         if not _WHOLE_LINES.fullmatch(wire):
-            verdict = Verdict(Hazard.UNLISTED, "bytes outside a packet would be typed into a shell")
+            verdict = SafetyVerdict(Hazard.UNLISTED, "bytes outside a packet would be typed into a shell")
         for is_start, packet in packets_in(wire):
             length, content = int.from_bytes(packet[:2]), packet[2:]
             if len(packet) < 2 or not (is_start or length <= len(content)):
@@ -139,13 +139,13 @@ class AllowList:
                 verdict = max(verdict, self.of_header(Header.read(content)))
         return verdict
 
-    def of_raw(self, wire: bytes, is_whole: bool) -> Verdict:
+    def of_raw(self, wire: bytes, is_whole: bool) -> SafetyVerdict:
         """`is_whole` says that the bytes are whole messages, and that each fits the device's buffer."""
         verdict = self.of_messages(wire)
         if is_whole:
             return verdict
         verdict = max(
-            verdict, Verdict(Hazard.UNLISTED, "the device could take any later bytes for a request")
+            verdict, SafetyVerdict(Hazard.UNLISTED, "the device could take any later bytes for a request")
         )
         for at in range(1, len(wire) - HEADER_SIZE + 1):
             header = Header.read(wire, at)

@@ -9,7 +9,7 @@ from testbench.links.base import Link
 from testbench.links.channel import MAX_REPLY
 from testbench.links.deadline import Deadline
 from testbench.protocols.base.channel import MessageChannel
-from testbench.protocols.base.guard import Hazard
+from testbench.protocols.base.safety_filter import Hazard
 from testbench.protocols.smp import messages
 from testbench.protocols.smp.allowed import AllowList
 from testbench.protocols.smp.messages import Header

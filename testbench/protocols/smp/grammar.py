@@ -11,7 +11,7 @@ import cbor2
 
 from testbench.checks.rig import Rig
 from testbench.fuzz.case import Action, Case, Fill
-from testbench.fuzz.grammar import EDGES, Generator, Grammar, Performer, String, as_bytes, shorter
+from testbench.fuzz.grammar import EDGES, Generator, Grammar, RequestSender, String, as_bytes, shorter
 from testbench.protocols.base.message import Role
 from testbench.protocols.base.rig import MessageRig
 from testbench.protocols.smp import console, messages
@@ -250,7 +250,7 @@ class SmpGenerator(Generator):
         return super().damage(kind, at, size)
 
 
-class SmpPerformer(Performer):
+class SmpSender(RequestSender):
     rig: MessageRig
 
     def perform(self, action: Action) -> Any:
@@ -274,8 +274,8 @@ class SmpGrammar(Grammar):
     def generator(self, rng: random.Random, may_call: Sequence[str]) -> Generator:
         return SmpGenerator(rng, may_call)
 
-    def performer(self, rig: Rig) -> Performer:
-        return SmpPerformer(self, rig)
+    def sender(self, rig: Rig) -> RequestSender:
+        return SmpSender(self, rig)
 
     def mentions(self, body: bytes, name: str) -> bool:
         return _destructive_group(body) == name

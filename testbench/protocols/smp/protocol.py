@@ -1,4 +1,4 @@
-"""SMP, as the core asks for it."""
+"""SMP, as the jobs ask for it."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from testbench.errors import UsageError
-from testbench.protocols.base.guard import Marker
 from testbench.protocols.base.message import Command, Message, Role, show
 from testbench.protocols.base.protocol import MALFORMED, MessageProtocol
+from testbench.protocols.base.safety_filter import Marker
 from testbench.protocols.smp import console, messages
 from testbench.protocols.smp.messages import HEADER_FIELDS, HEADER_SIZE, Header
 from testbench.protocols.smp.names import REQUESTS, Request
@@ -145,7 +145,7 @@ class Smp(MessageProtocol):
     def fields(self, payload: bytes, direction: Direction) -> dict[str, int]:
         return {name: at for name, at in (HEADER_FIELDS | {"CBOR": HEADER_SIZE}).items() if at < len(payload)}
 
-    # The parts that the core asks for.
+    # The parts that the jobs ask for.
 
     def channel(self, link: Link) -> SmpChannel:
         from testbench.protocols.smp.channel import SmpChannel

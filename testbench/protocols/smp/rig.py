@@ -16,12 +16,12 @@ from testbench.checks.transcript import Exchange
 from testbench.errors import UsageError
 from testbench.links.base import Link
 from testbench.protocols.base import reading
-from testbench.protocols.base.guard import Hazard
 from testbench.protocols.base.message import Message, Role
 from testbench.protocols.base.protocol import MALFORMED
 from testbench.protocols.base.rig import MessageRig
+from testbench.protocols.base.safety_filter import Hazard
 from testbench.protocols.smp import console, messages
-from testbench.protocols.smp.allowed import SAFE_DEPTH, AllowList, Verdict, packets_in
+from testbench.protocols.smp.allowed import SAFE_DEPTH, AllowList, SafetyVerdict, packets_in
 from testbench.protocols.smp.channel import SmpChannel
 from testbench.protocols.smp.messages import HEADER_SIZE, V1, V2, Header
 from testbench.protocols.smp.names import REQUESTS, Op
@@ -178,7 +178,7 @@ class SmpRig(MessageRig):
                 raise Forbidden(_LOSES_PLACE)
         return wire
 
-    def _require(self, verdict: Verdict) -> None:
+    def _require(self, verdict: SafetyVerdict) -> None:
         if verdict.hazard is Hazard.DESTRUCTIVE:
             raise Destructive(verdict.why)
         if verdict.hazard is Hazard.UNLISTED and not self.unsafe:

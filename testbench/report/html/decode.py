@@ -11,7 +11,7 @@ from testbench.text import count
 from testbench.trace.capture import Chunk
 from testbench.trace.events import Event, NotificationEvent, ReplyEvent, RequestEvent, Violation
 from testbench.trace.tape import Tape
-from testbench.trace.verdict import Verdict
+from testbench.trace.verdict import CaptureVerdict
 from testbench.wire.frames import Direction
 from testbench.wire.protocol import WireProtocol
 
@@ -51,7 +51,7 @@ class CapturePage:
         self._buffer = protocol.stated_buffer
         self._bytes: Counter[Direction] = Counter()
         self._kinds: Counter[str] = Counter()
-        self._verdict = Verdict()
+        self._verdict = CaptureVerdict()
 
     def tap(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         return self._tape.record(chunks)
@@ -68,7 +68,7 @@ class CapturePage:
         elif event.direction is Direction.TO_DEVICE and event.payload_size is not None:
             came = event.payload_size if isinstance(event, RequestEvent) else event.size - self._overhead
             self._fill.add(max(0, min(event.payload_size, came)))  # a length field can lie
-        self._window.add(event, wire, self._protocol.is_unframed(self._tape.opening), self._buffer)
+        self._window.add(event, wire, self._protocol.is_unframed(self._tape.head), self._buffer)
         if type(event) is Violation:
             self._pin(event)
 

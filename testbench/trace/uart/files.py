@@ -18,7 +18,7 @@ from testbench.wire.protocol import WireProtocol
 
 LARGEST_EXPORT = 1 << 30  # bytes; some 20 million rows
 LARGEST_DUMP = 64 << 20
-_OPENING = 50  # lines in which an export shows its format
+_HEAD = 50  # lines in which an export shows its format
 _NO_EXPORT = (
     "Nor is it an export of Saleae's or sigrok's UART decoder, which a file of samples must go through."
 )
@@ -28,7 +28,7 @@ _Reader = Callable[[Path], list[Signal]]
 
 def export_reader(path: Path) -> _Reader | None:
     """The reader for a logic analyser's export; None for any other file, or a pipe. Raises `OSError`."""
-    for line in islice(text_lines(path)[1], _OPENING) if path.is_file() else ():
+    for line in islice(text_lines(path)[1], _HEAD) if path.is_file() else ():
         if saleae.is_header(line):
             return saleae.read_saleae
         if sigrok.is_export(line):
@@ -87,11 +87,11 @@ def open_files(
         raise UsageError(
             f"{refusal}.\n{_NO_EXPORT}\nAs raw bytes, {error}" if refusal else str(error)
         ) from None
-    opening = [_summary(signals, chosen, bool(named))]
+    head = [_summary(signals, chosen, bool(named))]
     # Bytes with times are of one wire. Any other stream may be two wires that a program has put together.
     if (both := chosen.get(Sender.BOTH)) and not named and not (both.starts and both.in_seconds):
-        opening.append(marked(Mark.MIXED))
-    return protocol, chain(opening, merged(chosen, protocol, is_complete))
+        head.append(marked(Mark.MIXED))
+    return protocol, chain(head, merged(chosen, protocol, is_complete))
 
 
 def _within(path: Path, limit: int, kind: str) -> Path:

@@ -6,7 +6,7 @@ from typing import Any
 from hypothesis import strategies as st
 
 from testbench.checks.check import Checks, Effort, Risk
-from testbench.checks.search import Search
+from testbench.checks.search import PropertySearch
 from testbench.protocols.base.checks.probes import Probes, serve_size
 from testbench.protocols.base.fields import Field, free_fields
 from testbench.protocols.base.message import Message
@@ -60,7 +60,7 @@ def _for_all(
         with probes.one():
             example(*values)
 
-    Search(rig, effort).for_all(counted, *drawn)
+    PropertySearch(rig, effort).for_all(counted, *drawn)
     probes.remark()
 
 

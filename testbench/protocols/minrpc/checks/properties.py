@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from testbench import strategies
 from testbench.checks.check import Checks, Effort, Risk
 from testbench.checks.patterns import pattern
-from testbench.checks.search import Search
+from testbench.checks.search import PropertySearch
 from testbench.protocols.minrpc.checks import blocks, requests
 from testbench.protocols.minrpc.checks.model import ABSENT
 from testbench.protocols.minrpc.checks.rig import MinRpcRig
@@ -31,7 +31,7 @@ def any_encoding(rig: MinRpcRig, effort: Effort) -> None:
 
     noise = strategies.payloads(8).map(lambda junk: junk.replace(b"\xfd", b""))
     pads = st.lists(st.integers(-3, 120), max_size=4)
-    Search(rig, effort).for_all(example, strategies.payloads(_BLOCK), pads, noise, st.integers(0, 40))
+    PropertySearch(rig, effort).for_all(example, strategies.payloads(_BLOCK), pads, noise, st.integers(0, 40))
 
 
 @CHECKS.add_property(clause=3, risk=Risk.OVERFLOW, traffic=800)
@@ -43,7 +43,7 @@ def any_damage(rig: MinRpcRig, effort: Effort) -> None:
         rig.ask(requests.upload(blocks.filled(rig, _BLOCK), data), *damages)
 
     damages = st.lists(strategies.line_damage(), min_size=1, max_size=3)
-    Search(rig, effort).for_all(example, strategies.payloads(_BLOCK), damages)
+    PropertySearch(rig, effort).for_all(example, strategies.payloads(_BLOCK), damages)
 
 
 @CHECKS.add_property(clause=4, risk=Risk.MALFORMED, traffic=900)
@@ -69,14 +69,14 @@ def any_packet(rig: MinRpcRig, effort: Effort) -> None:
             rig.send(sent)
 
     changes = st.lists(st.tuples(st.integers(8, 80), st.integers(1, 255)), max_size=2)
-    Search(rig, effort).for_all(example, st.integers(0, 5), changes, st.just(0) | st.integers(0, 24))
+    PropertySearch(rig, effort).for_all(example, st.integers(0, 5), changes, st.just(0) | st.integers(0, 24))
 
 
 @CHECKS.add_property(clause=5, risk=Risk.OVERFLOW, traffic=1500)
 def memory_model(rig: MinRpcRig, effort: Effort) -> None:
     """Through any run of allocations, copies, frees, handshakes and link faults, memory is as modelled."""
     blocks.allocate(rig, 96)  # or there is nothing to model
-    search, framed = Search(rig, effort), rig.link.traits.framed
+    search, framed = PropertySearch(rig, effort), rig.link.traits.framed
     numbers = st.integers(0, 255)
 
     def pick(number: int) -> tuple[int, int]:

@@ -67,7 +67,7 @@ class MinRpcRig(Rig):
 
     channel: FramedChannel
     refusal = EXCEPTION
-    opening = Expectation("handshake", SERVED, "a StartReply", lambda reply: False)
+    session_start = Expectation("handshake", SERVED, "a StartReply", lambda reply: False)
     hazard = "it names an address or a handle that the device did not give out"
 
     def __init__(self, link: Link, timeout: float, unsafe: bool, may_call: Collection[str]) -> None:
@@ -158,9 +158,9 @@ class MinRpcRig(Rig):
         channel.nonce = nonce or session.next_nonce(channel.nonce)
         message = session.start_init(channel.nonce)
         exchange = Exchange(channel.session, after + encode_frame(message.encode()))
-        self._expected, exchange.topic = self.opening, self.opening.topic
+        self._expected, exchange.topic = self.session_start, self.session_start.topic
         deadline = self._transmit(exchange, split=0)
-        reply = cast(Message, decode_message(self._receive(exchange, deadline, self.opening)))
+        reply = cast(Message, decode_message(self._receive(exchange, deadline, self.session_start)))
         if not reply.answers(channel.nonce) or reply.body != session.VERSION:
             self.fail(f"a StartReply for nonce {channel.nonce:#04x}", describe_message(reply))
         channel.session = reply.session
@@ -217,7 +217,7 @@ class MinRpcRig(Rig):
             # The handshake takes the nonce after the stray one, whose reply then cannot pass for its own.
             self.channel.nonce = change.nonce
         # The contract says nothing of a stray session message, but that a handshake works after it.
-        exchange.topic, exchange.follow_up = self.opening.topic, b""
+        exchange.topic, exchange.follow_up = self.session_start.topic, b""
         self._transmit(exchange, split=0)
         self._start(self.timeout, _SESSION_CHANGE)
         return None

@@ -11,7 +11,7 @@ from testbench.fuzz.case import Action
 from testbench.fuzz.grammar import EDGES, Generator
 from testbench.protocols.minrpc.checks import requests
 from testbench.protocols.minrpc.fuzz import placeholders
-from testbench.protocols.minrpc.fuzz.guards import GUARD
+from testbench.protocols.minrpc.fuzz.canaries import CANARY_SIZE
 from testbench.protocols.minrpc.fuzz.placeholders import STEP, number
 from testbench.protocols.minrpc.fuzz.signature import Parameter, Signature, TensorType
 from testbench.protocols.minrpc.wire.classic import CLASSIC
@@ -63,7 +63,7 @@ def lay_out(arguments: Sequence[Argument], block: str) -> tuple[list[Action], tu
         values.append(tensor)
         if argument.data:
             uploads.append(Action(CLASSIC.encode(requests.upload(tensor.address, argument.data))))
-        end += -(-(tensor.nbytes + GUARD) // STEP) * STEP
+        end += -(-(tensor.nbytes + CANARY_SIZE) // STEP) * STEP
     if end == STEP:
         return [], tuple(values), 0
     allocation = Action(CLASSIC.encode(requests.allocation(end, STEP)), block)

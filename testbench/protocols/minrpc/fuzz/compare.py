@@ -14,7 +14,7 @@ from testbench.checks.failure import ContractViolation, Failure, Symptom
 from testbench.checks.patterns import pattern
 from testbench.errors import Evidence
 from testbench.fuzz.case import Action, Case
-from testbench.fuzz.case_runner import CaseRunner, Verdict
+from testbench.fuzz.case_runner import CaseResult, CaseRunner
 from testbench.fuzz.grammar import Lacking
 from testbench.protocols.minrpc.checks import blocks
 from testbench.protocols.minrpc.checks.model import TIMER, handle_of
@@ -48,19 +48,19 @@ def _gist(reply: Packet | None) -> str:
     return describe(reply, lambda handle: "given" if handle else "null")
 
 
-def _rig(player: CaseRunner) -> MinRpcRig:
-    return cast(MinRpcRig, player.rig)
+def _rig(runner: CaseRunner) -> MinRpcRig:
+    return cast(MinRpcRig, runner.rig)
 
 
-def _aims(player: CaseRunner, action: Action) -> tuple[tuple[int, int] | None, ...]:
+def _aims(runner: CaseRunner, action: Action) -> tuple[tuple[int, int] | None, ...]:
     """For each placeholder, which of the live blocks it points into, and where.
 
     One that is stale or past its block's end can fall into another block, by the luck of one heap's layout.
     """
-    memory, aims = _rig(player).model.memory, []
+    memory, aims = _rig(runner).model.memory, []
     with suppress(Forbidden):
         for placeholder in PLACEHOLDER.findall(action.packet or b""):
-            found = memory.locate(int.from_bytes(player.performer.resolve(placeholder), "little"), 0, 0)
+            found = memory.locate(int.from_bytes(runner.sender.resolve(placeholder), "little"), 0, 0)
             aims.append(found and (list(memory.blocks).index(found[0].address), found[1]))
     return tuple(aims)
 
@@ -70,64 +70,64 @@ class Pair(CaseRunner):
 
     compares = True
 
-    def __init__(self, player: CaseRunner, other: CaseRunner) -> None:
-        self._players = player, other
-        self._current = player
-        self.rig, self.grammar, self.emulator = player.rig, player.grammar, player.emulator
-        self.performer = player.performer
+    def __init__(self, runner: CaseRunner, other: CaseRunner) -> None:
+        self._runners = runner, other
+        self._current = runner
+        self.rig, self.grammar, self.emulator = runner.rig, runner.grammar, runner.emulator
+        self.sender = runner.sender
 
     def _in_turn(self) -> Iterator[CaseRunner]:
         """Notes whose turn it is, so that a failure names the right device."""
-        for player in self._players:
-            self._current = player
-            yield player
+        for runner in self._runners:
+            self._current = runner
+            yield runner
 
     def prepare(self, afresh: bool = False) -> None:
-        for player in self._players:
-            player.prepare(afresh)
+        for runner in self._runners:
+            runner.prepare(afresh)
 
-    def _step(self, action: Action, at: int, verdict: Verdict) -> bool:
+    def _step(self, action: Action, at: int, result: CaseResult) -> bool:
         try:
-            self._perform(action, at, verdict)
+            self._perform(action, at, result)
         except _Parted:
             return False
         return True
 
     def _conclude(self) -> None:
-        for player in self._in_turn():
-            player.performer.conclude()
+        for runner in self._in_turn():
+            runner.sender.conclude()
 
-    def play(self, case: Case, afresh: bool = False) -> Verdict:
-        verdict = super().play(case, afresh)
-        if failure := verdict.failure:
-            if self._current is not self._players[0] and failure.symptom is not Symptom.DIFFERS:
+    def play(self, case: Case, afresh: bool = False) -> CaseResult:
+        result = super().play(case, afresh)
+        if failure := result.failure:
+            if self._current is not self._runners[0] and failure.symptom is not Symptom.DIFFERS:
                 where = self._current.rig.link.traits.name
-                verdict.failure = replace(failure, happened=f"on {where}, {failure.happened}")
-            for player in self._players:
-                player.rig.in_sync = False  # the other still holds the case's blocks
-        return verdict
+                result.failure = replace(failure, happened=f"on {where}, {failure.happened}")
+            for runner in self._runners:
+                runner.rig.in_sync = False  # the other still holds the case's blocks
+        return result
 
-    def _perform(self, action: Action, at: int, verdict: Verdict) -> None:
+    def _perform(self, action: Action, at: int, result: CaseResult) -> None:
         body = b""
         with suppress(Forbidden):  # which `perform` raises again below
-            body = self._players[0].performer.body(action)
+            body = self._runners[0].sender.body(action)
         if action.stretch is None and len(body) + HEADER_SIZE > min(
-            p.rig.capacity.promised for p in self._players
+            p.rig.capacity.promised for p in self._runners
         ):
-            verdict.unsent[at] = Lacking("it does not fit the buffers of both targets")
+            result.unsent[at] = Lacking("it does not fit the buffers of both targets")
             return
         replies: list[Packet | None] = []
-        is_aimed_alike = len({_aims(player, action) for player in self._players}) == 1
-        for player in self._in_turn():
+        is_aimed_alike = len({_aims(runner, action) for runner in self._runners}) == 1
+        for runner in self._in_turn():
             try:
-                replies.append(player.perform(action))
+                replies.append(runner.perform(action))
             except Forbidden as reason:
-                verdict.unsent[at] = reason
+                result.unsent[at] = reason
                 if replies:
                     raise _Parted from None
                 return
         ours, theirs = map(_gist, replies)
-        is_wild = any(p.rig.transcript.exchanges[-1].topic.startswith("wild") for p in self._players)
+        is_wild = any(p.rig.transcript.exchanges[-1].topic.startswith("wild") for p in self._runners)
         if is_wild or not is_aimed_alike or action.stretch is not None:
             raise _Parted
         function = self._called(body)
@@ -151,8 +151,8 @@ class Pair(CaseRunner):
         return _rig(self).model.name_of(packet.function) if isinstance(packet, Call) else None
 
     def _paint(self, replies: list[Packet | None]) -> None:
-        for player, reply in zip(self._in_turn(), replies, strict=True):
-            rig = _rig(player)
+        for runner, reply in zip(self._in_turn(), replies, strict=True):
+            rig = _rig(runner)
             if block := rig.model.memory.blocks.get(handle_of(reply) or 0):
                 if block.size > _PAINTED:
                     raise _Parted
@@ -160,8 +160,8 @@ class Pair(CaseRunner):
 
     def _compare_memory(self) -> None:
         contents = []
-        for player in self._in_turn():
-            rig = _rig(player)
+        for runner in self._in_turn():
+            rig = _rig(runner)
             live = [block for block in rig.model.memory.blocks.values() if block.size]
             contents.append(
                 [rig.ask(packets.CopyFrom(TensorRef(b.address, (b.size,)), b.size)) for b in live]
@@ -177,5 +177,5 @@ class Pair(CaseRunner):
 
     def _differ(self, theirs: str, ours: str) -> None:
         steps = self.rig.steps()
-        expected = f"{theirs}, as from {self._players[1].rig.link.traits.name}"
+        expected = f"{theirs}, as from {self._runners[1].rig.link.traits.name}"
         raise ContractViolation(Failure(Symptom.DIFFERS, 1, expected, ours, steps, Evidence()))

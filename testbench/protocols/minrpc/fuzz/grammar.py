@@ -10,16 +10,16 @@ from testbench.checks.rig import Rig
 from testbench.errors import UsageError
 from testbench.fuzz.case import Fill
 from testbench.fuzz.case_runner import CaseRunner
-from testbench.fuzz.grammar import Generator, Grammar, Performer, Seeds, String, as_bytes, shorter
+from testbench.fuzz.grammar import Generator, Grammar, RequestSender, Seeds, String, as_bytes, shorter
 from testbench.protocols.minrpc.checks import requests
 from testbench.protocols.minrpc.checks.model import ABSENT
 from testbench.protocols.minrpc.checks.requests import with_length
 from testbench.protocols.minrpc.fuzz import placeholders
 from testbench.protocols.minrpc.fuzz.compare import Pair
 from testbench.protocols.minrpc.fuzz.generate import MinRpcGenerator
-from testbench.protocols.minrpc.fuzz.performer import MinRpcPerformer
 from testbench.protocols.minrpc.fuzz.placeholders import BUFFER, PLACEHOLDER, number
 from testbench.protocols.minrpc.fuzz.seeds import seeds_of
+from testbench.protocols.minrpc.fuzz.sender import MinRpcSender
 from testbench.protocols.minrpc.fuzz.signature import name_of
 from testbench.protocols.minrpc.wire.classic import CLASSIC
 from testbench.protocols.minrpc.wire.damage import SessionDamage
@@ -93,17 +93,17 @@ class MinRpcGrammar(Grammar):
         ["allocation", "DevFreeData", "CopyFromRemote", "GetGlobalFunc"]
         + [f"call of {name}" for name in (SYSTEM_LIB, MODULE_GET_FUNCTION, MAX_PACKET_SIZE)]
     )
-    opening = "a new handshake"
+    session_start = "a new handshake"
     has_known_constants = True
 
     def generator(self, rng: random.Random, may_call: Sequence[str]) -> Generator:
         return MinRpcGenerator(rng, may_call)
 
-    def performer(self, rig: Rig) -> Performer:
-        return MinRpcPerformer(self, rig)
+    def sender(self, rig: Rig) -> RequestSender:
+        return MinRpcSender(self, rig)
 
-    def pair(self, player: CaseRunner, other: CaseRunner) -> CaseRunner:
-        return Pair(player, other)
+    def pair(self, runner: CaseRunner, other: CaseRunner) -> CaseRunner:
+        return Pair(runner, other)
 
     def mentions(self, body: bytes, name: str) -> bool:
         return write_str(name_of(name)) in body

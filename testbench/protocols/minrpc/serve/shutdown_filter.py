@@ -11,7 +11,7 @@ from testbench.protocols.minrpc.wire.session import HEADER_SIZE, Kind, decode_me
 from testbench.wire.frames import Frame
 
 _PAYLOAD_SIZE = HEADER_SIZE + len(CLASSIC.encode(Shutdown()))
-_OPENING = START + _PAYLOAD_SIZE.to_bytes(4, "little")
+_HEAD = START + _PAYLOAD_SIZE.to_bytes(4, "little")
 _MAX_HELD = 256  # bytes, which only padding can reach
 _HOLD_TIME = 0.2  # seconds; TVM's host writes a frame in several pieces
 _SEND_TIME = 5.0
@@ -46,7 +46,7 @@ class ShutdownFilter(LinkWrapper):
         if self._deframer.partial:
             at = waiting.find(START, max(start, len(waiting) - _MAX_HELD))
             while at >= 0:
-                if _OPENING.startswith(waiting[at:].replace(PADDING, b"")[: len(_OPENING)]):
+                if _HEAD.startswith(waiting[at:].replace(PADDING, b"")[: len(_HEAD)]):
                     return at
                 at = waiting.find(START, at + 1)
         return max(start, len(waiting))

@@ -37,7 +37,7 @@ from testbench.protocols.minrpc.wire.values import (
 )
 from testbench.text import printable
 from testbench.trace.events import Event, LogEvent, NoteEvent, ReplyEvent, RequestEvent, Violation
-from testbench.trace.log import Guarded
+from testbench.trace.log import SafeSink
 from testbench.wire.frames import Direction
 
 _HANDLES = {Handle: "Opaque", ModuleRef: "Module", FunctionRef: "PackedFunc", ObjectRef: "Object"}
@@ -161,7 +161,7 @@ class ServerLog:
 
     def __init__(self, stream: TextIO) -> None:
         self._names = Names()
-        self._write = Guarded(partial(print, file=stream, flush=True), "the simulator's log").call
+        self._write = SafeSink(partial(print, file=stream, flush=True), "the simulator's log").call
 
     def __call__(self, request: Packet | MalformedPacket, reply: Reply | None) -> None:
         """Write the line for one `request` and its `reply`, which is None if it got none."""

@@ -2,12 +2,12 @@
 
 from testbench.errors import UsageError
 from testbench.fuzz.case import Action
-from testbench.fuzz.grammar import Lacking, Performer
+from testbench.fuzz.grammar import Lacking, RequestSender
 from testbench.protocols.minrpc.checks.model import handle_of
 from testbench.protocols.minrpc.checks.rig import MinRpcRig
 from testbench.protocols.minrpc.fuzz import placeholders
 from testbench.protocols.minrpc.fuzz.calls import member_lookup
-from testbench.protocols.minrpc.fuzz.guards import Guards
+from testbench.protocols.minrpc.fuzz.canaries import Canaries
 from testbench.protocols.minrpc.fuzz.placeholders import PLACEHOLDER
 from testbench.protocols.minrpc.fuzz.signature import name_of
 from testbench.protocols.minrpc.wire import packets
@@ -17,7 +17,7 @@ from testbench.protocols.minrpc.wire.fields import U64, MalformedPacket
 from testbench.protocols.minrpc.wire.packets import Call, Packet
 
 
-class MinRpcPerformer(Performer):
+class MinRpcSender(RequestSender):
     rig: MinRpcRig
 
     def prepare(self, restarted: bool) -> None:
@@ -53,7 +53,7 @@ class MinRpcPerformer(Performer):
             self.rig.handshake()
             return None
         call = self._firmware_call(action)
-        reply: Packet | None = self._guarded(action, *call) if call else super().perform(action)
+        reply: Packet | None = self._with_canaries(action, *call) if call else super().perform(action)
         if action.binds and (handle := handle_of(reply)):
             self._bindings[action.binds.encode()] = handle
         return reply
@@ -70,10 +70,10 @@ class MinRpcPerformer(Performer):
             return name, packet
         return None
 
-    def _guarded(self, action: Action, name: str, call: Call) -> Packet | None:
-        guards = Guards(self.rig, name, call, seed=action.packet or b"")
+    def _with_canaries(self, action: Action, name: str, call: Call) -> Packet | None:
+        canaries = Canaries(self.rig, name, call, seed=action.packet or b"")
         reply: Packet | None = super().perform(action)
         if reply is not None and self.rig.model.name_of(call.function) == name:  # a timer may not have run it
             self.count_call(name, isinstance(reply, packets.Result))
-        guards.verify()
+        canaries.verify()
         return reply

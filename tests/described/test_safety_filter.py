@@ -1,6 +1,6 @@
 import pytest
 
-from testbench.protocols.base.guard import Hazard
+from testbench.protocols.base.safety_filter import Hazard
 from testbench.wire.damage import Damage, damage_line
 from tests.described.protocols import app, described
 

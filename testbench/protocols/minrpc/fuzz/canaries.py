@@ -12,9 +12,9 @@ from testbench.protocols.minrpc.wire.packets import Call
 from testbench.protocols.minrpc.wire.values import TensorRef
 from testbench.text import count
 
-GUARD = 32  # bytes on each side of a tensor, as far as its block has them
+CANARY_SIZE = 32  # bytes on each side of a tensor, as far as its block has them
 
-_SHORT_GAP = 256  # between two guards, which is cheaper to copy than to leave out
+_SHORT_GAP = 256  # between two canaries, which is cheaper to copy than to leave out
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ class _Argument:
         )
 
 
-class Guards:
-    """Making one fills the guards. They are random, since a fixed byte survives a clamp or a ReLU."""
+class Canaries:
+    """Making one fills the canaries. They are random, since a fixed byte survives a clamp or a ReLU."""
 
     def __init__(self, rig: MinRpcRig, function: str, call: Call, seed: bytes) -> None:
         self._rig, self._function = rig, function
@@ -58,8 +58,8 @@ class Guards:
     def _spans(self) -> Iterator[tuple[Block, range]]:
         for block in {each.block.address: each.block for each in self._arguments}.values():
             tensors = [each.span for each in self._arguments if each.block is block]
-            sides = [(max(0, span.start - GUARD), span.start) for span in tensors]
-            sides += [(span.stop, min(block.size, span.stop + GUARD)) for span in tensors]
+            sides = [(max(0, span.start - CANARY_SIZE), span.start) for span in tensors]
+            sides += [(span.stop, min(block.size, span.stop + CANARY_SIZE)) for span in tensors]
             joined: list[range] = []
             for start, stop in sorted(side for side in sides if side[0] < side[1]):
                 if joined and start - joined[-1].stop < _SHORT_GAP:

@@ -50,7 +50,7 @@ def _at_any_address(marker: Marker, size: int) -> Marker:
     return anywhere or marker
 
 
-class Guard:
+class SafetyFilter:
     """Attributes:
     avoided: Bytes that filler leaves out, so that it never spells a destructive request.
     """
