@@ -43,7 +43,7 @@ def conversation(elf):
             for request in requests:
                 link.write(request, 1)
                 assert link.read(1)
-            link.new_coverage()
+            assert link.instruments.blocks
 
         return _rate(play)
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TextIO, overload
 from testbench.errors import UsageError
 from testbench.links.base import Link, protocol_of
 from testbench.links.channel import DEFAULT_TIMEOUT
+from testbench.links.protocol import LinkProtocol
 from testbench.links.transports.simulated import Simulated, SimulatorLink
 from testbench.targets.target import DEFAULT_TARGET, Target, parse_target
 from testbench.wire.loader import ProtocolLike, load_protocol
@@ -103,7 +104,7 @@ def connect(
             from testbench.trace.taps import watch
 
             link = watch(link, log=log, record=record)
-        return protocol_of(link).client(link, timeout)
+        return LinkProtocol.of(protocol_of(link)).client(link, timeout)
     except BaseException:
         link.close()
         raise

@@ -1,7 +1,7 @@
 """Sends a device bytes, right or wrong, and holds its answers against a protocol's contract.
 
 `check` and `fuzz` both work through this. The algorithm is `Rig._probe`. A protocol subclasses `Rig` to say
-what a request may be answered with, and `WireProtocol.rig` makes one.
+what a request may be answered with, and `CheckProtocol.rig` makes one.
 """
 
 from abc import ABC, abstractmethod

@@ -10,6 +10,7 @@ from testbench.checks.expectation import Forbidden
 from testbench.checks.failure import ContractViolation, Failure, Skip
 from testbench.checks.limits import Capacity
 from testbench.checks.observed import Observed
+from testbench.checks.protocol import CheckProtocol
 from testbench.checks.rig import DEFAULT_TIMEOUT
 from testbench.links.base import Link, protocol_of
 
@@ -59,7 +60,7 @@ class CheckRunner:
 
     def __init__(self, link: Link, settings: Settings | None = None) -> None:
         self.settings = settings or Settings()
-        self._protocol = protocol_of(link)
+        self._protocol = CheckProtocol.of(protocol_of(link))
         self._rig = self._protocol.rig(link, self.settings.timeout, self.settings.unsafe)
         self._begun = False
         self._used = False

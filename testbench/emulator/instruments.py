@@ -94,6 +94,30 @@ class Instruments:
         """The instructions of all runs so far, and how often Unicorn was started for them."""
         return self._controls.executed, self._controls.starts
 
+    @property
+    def instructions(self) -> int:
+        """That the firmware has run. A snapshot restores this count, and the three below."""
+        return int(self._machine.status.instructions)
+
+    @property
+    def exceptions(self) -> int:
+        """That the processor has taken, interrupts among them."""
+        return int(self._machine.status.exceptions)
+
+    @property
+    def received(self) -> int:
+        """Bytes that the firmware has read from its UART."""
+        return int(self._machine.status.received)
+
+    @property
+    def lost(self) -> int:
+        """Bytes that the UART has lost to overruns."""
+        return int(self._machine.status.lost)
+
+    def save(self) -> MachineState:
+        """The start of a `Batch`."""
+        return self._machine.save()
+
     def run(self, batch: Batch, cases: Sequence[bytes], goal: Goal = _NO_GOAL) -> bytes:
         """The outcome of each case, up to the first that reaches the goal.
 
@@ -140,6 +164,8 @@ class Instruments:
         return list(_PREEMPTION_POINT.iter_unpack(log))
 
     def preempt(self, byte: int, instructions: int) -> None:
+        """Place an interrupt: once the firmware has read `byte` more bytes and then run so many instructions
+        outside handlers, the processor is held until the next byte or tick is due."""
         self.watch(True)
         self._library.core_preempt(self._core, byte, instructions)
 

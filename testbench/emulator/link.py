@@ -61,7 +61,6 @@ class EmulatorLink(Link):
         self.instruments = Instruments(self.machine)
         self._runner = MachineRunner(self.machine, budget or DEFAULT_BUDGET)
         self._closed = False
-        self._blocks_counted = 0
         try:
             self._runner.boot(self._uart)
         except BaseException:
@@ -128,12 +127,6 @@ class EmulatorLink(Link):
     def is_readable(self) -> bool:
         """Whether a `read` would return without running the firmware."""
         return bool(self.open_machine().output or self._runner.progress.end)
-
-    def preempt(self, byte: int, instructions: int) -> None:
-        """Place an interrupt: once the firmware has read `byte` more bytes and then run so many instructions
-        outside handlers, the processor is held until the next byte or tick is due."""
-        self.open_machine()
-        self.instruments.preempt(byte, instructions)
 
     def wake(self) -> None:
         """Something has been changed from outside, which may end the firmware's idleness or its spin."""
@@ -210,10 +203,9 @@ class EmulatorLink(Link):
         machine.restore(snapshot.machine)
         self._runner.progress = snapshot.progress.copy()
 
-    def new_coverage(self) -> int:
-        """How many blocks have been reached for the first time since the last call."""
-        before, self._blocks_counted = self._blocks_counted, self.open_machine().controls.blocks_reached
-        return int(self._blocks_counted - before)
+    @property
+    def seconds(self) -> float:
+        return self.open_machine().seconds
 
     def new_edges(self) -> int:
         """How many edges between blocks have had a count of a new magnitude since the last call."""

@@ -145,7 +145,7 @@ class _FuzzJob:
         return EpochResult(count=fuzzer.cases - before, elapsed_us=round((self._elapsed() - begun) * 1e6))
 
     def _publish(self) -> None:
-        fuzzer, emulator = self._fuzzer, self._fuzzer.runner.emulator
+        fuzzer, emulator = self._fuzzer, self._fuzzer.runner.rig.link.emulator
         progress = Progress(
             fuzzer.cases,
             self._elapsed(),

@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from testbench.checks.expectation import Forbidden
 from testbench.checks.failure import ContractViolation, Failure
 from testbench.errors import DeviceError, UsageError
 from testbench.fuzz.case import Action, Case, is_timed
+from testbench.fuzz.protocol import FuzzProtocol
 from testbench.fuzz.race import Race
 from testbench.links.base import Link, protocol_of
 
 if TYPE_CHECKING:
-    from testbench.emulator.link import EmulatorLink
+    from testbench.emulator.instruments import Instruments
 
 
 class DeviceLost(DeviceError):
@@ -45,14 +46,14 @@ class CaseRunner:
     ) -> None:
         if not link.traits.framed:
             raise UsageError(f"cases are made of frames, and {link.traits.name} has none")
-        protocol = protocol_of(link)
+        protocol = FuzzProtocol.of(protocol_of(link))
         self.rig = protocol.rig(link, timeout, unsafe, may_call)
         self.grammar = protocol.grammar()
         self.sender = self.grammar.sender(self.rig)
-        self.emulator = cast("EmulatorLink | None", link.emulator)
+        self.instruments: Instruments | None = link.emulator.instruments if link.emulator else None
         self.fresh = True  # nothing that an earlier case did can matter
         self._bring_up(self.rig.begin)
-        self._start = (link.snapshot(), self.rig.bookmark()) if self.emulator else None
+        self._start = (link.snapshot(), self.rig.bookmark()) if self.instruments else None
 
     def require(self, name: str) -> None:
         """A function that cases are to call. A misspelt one would make a run that tests nothing."""
@@ -88,9 +89,9 @@ class CaseRunner:
         """Returns the reply, if one came. Raises `Forbidden` if nothing was sent."""
         self.fresh = False
         if action.timing:
-            if not self.emulator:
+            if not self.instruments:
                 raise Forbidden("only the emulator can place its interrupt")
-            self.emulator.preempt(*action.timing)
+            self.instruments.preempt(*action.timing)
         return self.sender.perform(action)
 
     def _step(self, action: Action, at: int, result: CaseResult) -> bool:
@@ -105,7 +106,7 @@ class CaseRunner:
         self.sender.conclude()
 
     def _blocks(self) -> int:
-        return self.emulator.instruments.blocks if self.emulator else 0
+        return self.instruments.blocks if self.instruments else 0
 
     def play(self, case: Case, afresh: bool = False) -> CaseResult:
         self.prepare(afresh)
@@ -121,7 +122,7 @@ class CaseRunner:
                     result.new_calls += [at] * (self._blocks() > blocks)
             self._conclude()
         except ContractViolation as violation:
-            placed = self.emulator and is_timed(case) and self.emulator.instruments.preemption()
+            placed = self.instruments and is_timed(case) and self.instruments.preemption()
             result.failure = Race.of(violation.failure, placed) if placed else violation.failure
         result.traffic = self.rig.transcript.traffic(self.rig.protocol)
         return result

@@ -13,6 +13,7 @@ from testbench.errors import UsageError
 from testbench.files import read_text, write_atomically
 from testbench.fuzz.case import MAX_STRETCH, Action, Case, Fill, Timing, is_timed
 from testbench.fuzz.grammar import Grammar
+from testbench.fuzz.protocol import FuzzProtocol
 from testbench.wire.damage import Damage
 from testbench.wire.loader import load_protocol, stored_protocol
 from testbench.wire.protocol import WireProtocol
@@ -39,7 +40,7 @@ class Finding:
     protocol: WireProtocol = field(default_factory=load_protocol, compare=False)
 
     def _actions(self) -> list[dict[str, Any]]:
-        grammar = self.protocol.grammar()
+        grammar = FuzzProtocol.of(self.protocol).grammar()
         return [_entry(action, grammar) for action in self.case]
 
     @property
@@ -136,7 +137,7 @@ def load_finding(path: str | os.PathLike[str], protocol: WireProtocol | None = N
         if not 0 < len(document["actions"]) <= MAX_ACTIONS:
             raise ValueError(f"it must have from 1 to {MAX_ACTIONS:,} actions")
         protocol = stored_protocol(document["protocol"] if document["version"] > 1 else None, protocol, path)
-        grammar = protocol.grammar()
+        grammar = FuzzProtocol.of(protocol).grammar()
         case = tuple(_action(entry, grammar) for entry in document["actions"])
         if sum(action.timing is not None for action in case) > 1:
             raise ValueError("only one action can have a timing")

@@ -73,7 +73,7 @@ class Fuzzer:
         self.unrepeated = 0
         self.unsupported: Counter[str] = Counter()  # cases that the emulator could not follow, by the reason
         self._plan = plan
-        self._guided = plan.guided and runner.emulator is not None
+        self._guided = plan.guided and runner.instruments is not None
         self._seed = seed
         self._rng = random.Random(seed)
         self._protocol, self._grammar = runner.rig.protocol, runner.grammar
@@ -90,7 +90,7 @@ class Fuzzer:
         self._candidates: deque[Candidate] = deque()
         self._forget_edges()
         self._search = None
-        if runner.emulator and self._guided and not runner.compares:
+        if runner.instruments and self._guided and not runner.compares:
             self._search = GuidedSearch(runner, self._generator, self._rng, self.corpus)
 
     @property
@@ -111,13 +111,13 @@ class Fuzzer:
 
     def _forget_edges(self) -> None:
         """What has run since the last case is not the next one's."""
-        if self.runner.emulator:
-            self.runner.emulator.instruments.forget_edges()
+        if self.runner.instruments:
+            self.runner.instruments.forget_edges()
 
     def _choose(self) -> Case:
         rng, mutator = self._rng, self._mutator
         period = _EARLY_PERIOD_WITH_CALLS if self._plan.may_call else _EARLY_PERIOD
-        head_start = _EARLY_TRAFFIC if self.runner.emulator and self.cases % period == period - 1 else 0
+        head_start = _EARLY_TRAFFIC if self.runner.instruments and self.cases % period == period - 1 else 0
         allowed = _LARGE_SHARE * self._traffic + head_start * self._has_large_buffer
         if self._large_traffic + self.runner.rig.capacity.promised < allowed:
             case = self._generator.large_case()
@@ -158,7 +158,7 @@ class Fuzzer:
 
     def _hold(self, case: Case, may_go_on: Callable[[], bool], outcome: int = 0, is_new: bool = True) -> None:
         """Hold a conversation, and keep what comes of it. `outcome` is what it has done as a short case."""
-        emulator = self.runner.emulator
+        instruments = self.runner.instruments
         self.cases += is_new
         try:
             result = play_fairly(self.runner, case)
@@ -174,15 +174,15 @@ class Fuzzer:
         if result.failure:
             self._examine(result.sent(case), result.failure, may_go_on)
             self._history.clear()
-        elif not emulator:
+        elif not instruments:
             self._history.append(case)
         if result.failure or not result.played or is_timed(case):
             self._forget_edges()
             return
         if len(case) - 1 in result.unsent:  # a short case may be one that no conversation can hold
             outcome = 0
-        if emulator and self._guided:
-            outcome |= emulator.instruments.novelty()
+        if instruments and self._guided:
+            outcome |= instruments.novelty()
         if outcome & (NEW_COUNT | NEW_EDGE | REACHED):
             if self._guided:
                 self._store(Finding(case, protocol=self._protocol))

@@ -11,6 +11,7 @@ from testbench.fuzz.case_runner import CaseResult, CaseRunner
 from testbench.fuzz.findings import Finding
 from testbench.fuzz.grammar import Lacking
 from testbench.fuzz.guided.timing import every_placement, play_fairly, untimed
+from testbench.fuzz.protocol import FuzzProtocol
 from testbench.fuzz.race import Race
 from testbench.links.base import Link, protocol_of
 from testbench.trace.taps import LoggingLink
@@ -38,7 +39,7 @@ def replay(
         unlogged = link.inner if isinstance(link, LoggingLink) else link
         finding = replace(finding, case=_with_failing_timing(finding, unlogged, timeout))
     protocol, runners = protocol_of(link), []
-    grammar = protocol.grammar()
+    grammar = FuzzProtocol.of(protocol).grammar()
     for each in filter(None, (link, against)):
         if each.traits.disposable:
             each.reset()
@@ -82,7 +83,7 @@ def _with_failing_timing(finding: Finding, link: Link, timeout: float) -> Case:
 
 
 def _require_sent(finding: Finding, verdict: CaseResult, target: str) -> None:
-    says = finding.protocol.grammar().says
+    says = FuzzProtocol.of(finding.protocol).grammar().says
     for at, reason in verdict.unsent.items():
         if isinstance(reason, Unsafe):
             raise NotReplayed(f"this finding needs --unsafe on {target}, for: {says(finding.case[at])}")

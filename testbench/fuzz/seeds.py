@@ -5,6 +5,7 @@ from pathlib import Path
 
 from testbench.errors import UsageError
 from testbench.fuzz.grammar import Seeds
+from testbench.fuzz.protocol import FuzzProtocol
 from testbench.trace.capture import open_capture
 from testbench.wire.frames import Direction, Frame
 from testbench.wire.protocol import WireProtocol
@@ -44,7 +45,7 @@ def load_seeds(paths: Sequence[Path], protocol: WireProtocol, may_call: Sequence
 
     Raises `UsageError` for a file that is no capture, and for a path that holds no request of the protocol.
     """
-    grammar, seeds = protocol.grammar(), Seeds()
+    grammar, seeds = FuzzProtocol.of(protocol).grammar(), Seeds()
     for path in paths:
         found = [grammar.seeds(_exchanges(file, protocol), may_call) for file in _captures(path)]
         if not any(each.cases or each.uncalled for each in found):

@@ -51,9 +51,16 @@ class Emulator(Protocol):
     """What runs a link's device, and sees which of its code runs."""
 
     @property
+    def instruments(self) -> Any:
+        """Its `Instruments`, which only the layers above the emulator can name."""
+
+    @property
+    def seconds(self) -> float:
+        """The device's own time. Raises `LinkClosed`."""
+
+    @property
     def is_readable(self) -> bool: ...
     def advance(self, seconds: float) -> bool: ...
-    def new_coverage(self) -> int: ...
     def coverage(self) -> Any: ...
     def assumptions(self, ever: bool = False) -> tuple[str, ...]: ...
 

@@ -11,17 +11,18 @@ import pytest
 
 from testbench.checks.check import named
 from testbench.checks.failure import Failure
+from testbench.checks.protocol import CheckProtocol
 from testbench.checks.runner import CheckRunner, Outcome, Settings
 from testbench.errors import Error
 from testbench.fuzz.findings import finding_files, load_finding
 from testbench.fuzz.replay import NotReplayed, replay
 from testbench.links.base import Link, protocol_of
+from testbench.links.protocol import Client
 from testbench.pytest_plugin import CHECK_NAMES, targets_and_boards
 from testbench.pytest_plugin.pool import find_target
 from testbench.targets.options import TargetKind
 from testbench.targets.target import DEFAULT_TARGET
 from testbench.wire.loader import ProtocolLike, is_file, load_protocol
-from testbench.wire.protocol import Client
 
 
 def _take_link(device: Client) -> Link:
@@ -65,7 +66,7 @@ def contract_tests(
     """
     if isinstance(protocol, str | os.PathLike) and is_file(os.fspath(protocol)):
         protocol = _callers_folder() / protocol
-    given = None if protocol is None else load_protocol(protocol)
+    given = None if protocol is None else CheckProtocol.of(load_protocol(protocol))
     expected = named(given.checks(), expect_failure) if given else set()
 
     def check_names(config: pytest.Config) -> list[str]:
@@ -74,7 +75,8 @@ def contract_tests(
         targets, boards = targets_and_boards(config)
         try:
             found = [find_target(config, text) for text in targets + boards or [DEFAULT_TARGET]]
-            checks = [check for target in found for check in load_protocol(target.protocol).checks()]
+            protocols = (CheckProtocol.of(load_protocol(target.protocol)) for target in found)
+            checks = [check for each in protocols for check in each.checks()]
             if any(target.kind is not TargetKind.REPLAY for target in found):  # a replay skips them all
                 expected.update(named(checks, expect_failure))
         except Error as error:
@@ -84,7 +86,7 @@ def contract_tests(
     @pytest.mark.testbench_generated
     @pytest.mark.testbench_expect  # a check breaks the protocol on purpose, and judges the device itself
     def test_contract(device: Client, check: str) -> None:
-        spoken = protocol_of(device.link)
+        spoken = CheckProtocol.of(protocol_of(device.link))
         if given and spoken.name != given.name:
             problem = f"the target speaks {spoken.name}, and these checks are for {given.name}"
             pytest.fail(f"{problem}; give both the same protocol", pytrace=False)

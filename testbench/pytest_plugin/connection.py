@@ -6,12 +6,12 @@ import pytest
 
 from testbench.errors import DeviceError, Error
 from testbench.links.base import protocol_of
+from testbench.links.protocol import Client, LinkProtocol
 from testbench.pytest_plugin.bench import Bench
 from testbench.pytest_plugin.properties import guard_examples, is_property, relax_settings
 from testbench.pytest_plugin.recording import Recording
 from testbench.text import count
 from testbench.trace.events import Event, Violation, ViolationKind
-from testbench.wire.protocol import Client
 
 _VIOLATIONS_SHOWN = 10
 
@@ -67,7 +67,8 @@ class TestConnection(Recording):
     def _connect(self) -> None:
         self.open(self._hear)
         try:
-            self.device = protocol_of(self._link).client(self._link, self._bench.timeout)
+            protocol = LinkProtocol.of(protocol_of(self._link))
+            self.device = protocol.client(self._link, self._bench.timeout)
         except BaseException:
             self._link.close()
             raise

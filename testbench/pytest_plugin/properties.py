@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 
 from testbench.errors import DeviceReset, DeviceTimeout, Error, LinkClosed
-from testbench.wire.protocol import Client
+from testbench.links.protocol import Client
 
 
 class AbortExamples(BaseException):

@@ -13,6 +13,7 @@ from urllib.parse import unquote
 
 from testbench.errors import LinkError, UsageError
 from testbench.links.base import Link
+from testbench.links.protocol import LinkProtocol
 from testbench.links.transports.process import ProcessLink, run_command, split_command
 from testbench.links.wrappers.echo import EchoDroppingLink
 from testbench.links.wrappers.faults import FaultyLink
@@ -64,7 +65,7 @@ class Target:
         if "flash_command" in options:
             run_command(self._command(options.pop("flash_command")), "flash")
             self._done.add("flash_command")
-        link = self._open_device(protocol, options)
+        link = self._open_device(LinkProtocol.of(protocol), options)
         link.traits = replace(link.traits, protocol=protocol)
         self._done.add("project_steps")
         if echoes:
@@ -96,7 +97,7 @@ class Target:
     def _reset(self, words: list[str]) -> None:
         run_command(self._command(words), "reset")
 
-    def _open_device(self, protocol: WireProtocol, options: dict[str, Any]) -> Link:
+    def _open_device(self, protocol: LinkProtocol, options: dict[str, Any]) -> Link:
         # Each kind is imported as it is needed: Unicorn and numpy are slow to load.
         match self.kind:
             case TargetKind.SIM:
@@ -197,7 +198,7 @@ def _options_of(kind: TargetKind, given: Mapping[str, Any]) -> dict[str, Option]
     """Those of this kind of target, and those of the protocol's simulator if `given` needs them."""
     table = {name: option for name, option in OPTIONS.items() if kind in option.kinds}
     if kind is TargetKind.SIM and "protocol" in given and given.keys() - table.keys():
-        for name, parse in load_protocol(given["protocol"]).simulator_options.items():
+        for name, parse in LinkProtocol.of(load_protocol(given["protocol"])).simulator_options.items():
             table[name] = Option(parse, {kind}, "VALUE", "")
     return table
 

@@ -2,20 +2,16 @@
 
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, cast
 
 from testbench.errors import LinkClosed
 from testbench.links.base import Link
-
-if TYPE_CHECKING:
-    from testbench.emulator.link import EmulatorLink
 
 
 class Clock:
     """The host's time, or an emulated device's own. Unlike the emulator's, it goes on after a reset."""
 
     def __init__(self, link: Link) -> None:
-        self._emulator = cast("EmulatorLink | None", link.emulator)
+        self._emulator = link.emulator
         self._elapsed = self._reading = 0.0
         self.skip()
 
@@ -23,7 +19,7 @@ class Clock:
         if not self._emulator:
             return time.perf_counter()
         with suppress(LinkClosed):
-            return self._emulator.open_machine().seconds
+            return self._emulator.seconds
         return self._reading
 
     def now(self) -> float:

@@ -7,6 +7,7 @@ from testbench.trace.chunks import Chunk, Mark
 from testbench.trace.events import NoteEvent, Sink
 from testbench.trace.evidence import Evidence
 from testbench.trace.misfit import marking_misfit
+from testbench.trace.protocol import TraceProtocol
 from testbench.wire.frames import Direction
 from testbench.wire.loader import load_protocol
 from testbench.wire.protocol import HEAD_SIZE, WireProtocol
@@ -20,7 +21,7 @@ def play(
     chunks = marking_misfit(chunks, protocol)
     head = _head(chunks)
     evidence = Evidence(sink)
-    listener = protocol.listener(evidence.hear, not _is_unframed(head, protocol), dialect)
+    listener = TraceProtocol.of(protocol).listener(evidence.hear, not _is_unframed(head, protocol), dialect)
     time, only = None, None
     for chunk in chain(head, chunks):
         if chunk.mark is Mark.CUT:

@@ -12,6 +12,7 @@ from testbench.trace.capture import CaptureWriter, Chunk, Mark
 from testbench.trace.clock import Clock
 from testbench.trace.events import Event, Sink
 from testbench.trace.log import SafeSink, printer
+from testbench.trace.protocol import TraceProtocol
 from testbench.wire.frames import Direction
 
 _TO_DEVICE, _TO_HOST = Direction.TO_DEVICE, Direction.TO_HOST  # looking a member up in its enum is slow
@@ -79,7 +80,7 @@ class LoggingLink(_Tap):
         super().__init__(inner, f"the listener on {traits.name}")
         self._sinks = [SafeSink(sink, f"a log of {traits.name}").call for sink in sinks]
         emit = self._sinks[0] if len(sinks) == 1 else self._emit
-        self._listener = protocol_of(inner).listener(emit, traits.framed, traits.dialect)
+        self._listener = TraceProtocol.of(protocol_of(inner)).listener(emit, traits.framed, traits.dialect)
 
     def _emit(self, event: Event) -> None:
         for sink in self._sinks:

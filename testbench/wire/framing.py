@@ -124,7 +124,7 @@ class Framing(ABC):
         return data
 
     def frames_within(self, wire: bytes) -> Iterator[Frame]:
-        """Yield the sound frames at any place in `wire`, if a receiver `may_hunt`. They can overlap."""
+        """Return the sound frames at any place in `wire`, if a receiver `may_hunt`. They can overlap."""
         return iter(())
 
     @abstractmethod

@@ -2,7 +2,6 @@
 
 import random
 import time
-from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,27 +13,10 @@ from testbench.errors import DeviceError, DeviceReset, DeviceTimeout, Evidence, 
 from testbench.links.base import protocol_of
 from testbench.targets.target import Target
 from testbench.workers.job import EpochResult
+from testbench.workers.protocol import Alive, SoakProtocol
 
 _CALLS_PER_ROUND = 8
 _TIMEOUTS_IN_A_ROW = 3  # after which the device counts as dead
-
-Alive = Callable[[], None]  # the heartbeat, which a long step must call often
-
-
-class Workload(ABC):
-    """A protocol's part of a soak, on an open connection. A `DeviceError` counts as one error."""
-
-    @abstractmethod
-    def request(self) -> Callable[[], object]:
-        """What is timed; it checks the reply too. It is asked for anew in each round."""
-
-    @abstractmethod
-    def round_trip(self, rng: random.Random, alive: Alive) -> int:
-        """Send new data and verify what comes back. Returns the bytes that were moved, both ways."""
-
-    def gauge(self, alive: Alive) -> dict[str, int]:
-        """The memory fields of an `EpochResult`, as far as the device can be made to show them."""
-        return {}
 
 
 @dataclass
@@ -64,7 +46,7 @@ class Load:
         self._timeouts: list[DeviceTimeout] = []
         self._tally = _Tally()
         try:
-            self._workload = protocol_of(device.link).workload(device, self.size, self.call)
+            self._workload = SoakProtocol.of(protocol_of(device.link)).workload(device, self.size, self.call)
         except BaseException:
             device.close()
             raise

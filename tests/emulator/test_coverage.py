@@ -5,22 +5,24 @@ from tests.emulator.probes import FOLDER, ask, hang, line_of, probe, word
 
 
 def test_new_code_is_counted_once_and_survives_a_restore(link):
-    assert link.new_coverage() == len(link.coverage()) > 0
+    booted = link.instruments.blocks
+    assert booted == len(link.coverage()) > 0
     snapshot = link.snapshot()
     ask(link, b"t")
-    assert link.new_coverage() > 0
+    reached = link.instruments.blocks
+    assert reached > booted
     link.restore(snapshot)
     ask(link, b"t")
-    assert link.new_coverage() == 0
+    assert link.instruments.blocks == reached
 
 
 def test_pauses_add_no_coverage(boot, cpu, monkeypatch):
     link = boot(probe(cpu))
     ask(link, b"c" + word(50))
-    link.new_coverage()
+    reached = link.instruments.blocks
     monkeypatch.setattr("testbench.emulator.running.runner.SLICE", 1)
     assert ask(link, b"c" + word(50)) == b"."
-    assert link.new_coverage() == 0
+    assert link.instruments.blocks == reached
 
 
 def test_workers_merge_their_coverage(boot):

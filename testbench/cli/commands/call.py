@@ -9,6 +9,7 @@ from testbench.cli import arguments
 from testbench.connection import connect
 from testbench.links.base import protocol_of
 from testbench.links.channel import DEFAULT_TIMEOUT, device_log
+from testbench.links.protocol import LinkProtocol
 
 EXAMPLES = """\
   testbench call sim:// echo hello
@@ -55,6 +56,6 @@ def run(args: argparse.Namespace) -> int:
         nullcontext() if args.log else _showing_device_log(),  # the decoded traffic has its lines already
         connect(target, timeout=args.timeout, log=args.log, record=args.record) as device,
     ):
-        for line in protocol_of(device.link).call(device, args.name, args.values):
+        for line in LinkProtocol.of(protocol_of(device.link)).call(device, args.name, args.values):
             print(line)
     return 0

@@ -12,6 +12,7 @@ from hypothesis.configuration import set_hypothesis_home_dir
 
 from testbench.checks.check import named
 from testbench.checks.limits import Capacity
+from testbench.checks.protocol import CheckProtocol
 from testbench.checks.rig import DEFAULT_TIMEOUT
 from testbench.checks.runner import CheckResult, CheckRunner, Outcome, Settings
 from testbench.cli import arguments
@@ -118,7 +119,7 @@ def run(args: argparse.Namespace) -> int:
         )
     protocol = load_protocol(target.protocol)
     report = replace(report, protocol=protocol)
-    catalog = protocol.checks()
+    catalog = CheckProtocol.of(protocol).checks()
     chosen, skipped, expected = (
         named(catalog, each) for each in (args.only or ["*"], args.skip, args.expect_failure)
     )

@@ -13,6 +13,7 @@ from testbench.cli.html_flag import add_html
 from testbench.errors import UsageError
 from testbench.fuzz.campaign import Campaign, FuzzSettings
 from testbench.fuzz.fuzzer import Discovery, Plan
+from testbench.fuzz.protocol import FuzzProtocol
 from testbench.fuzz.seeds import load_seeds
 from testbench.report.fuzz import FuzzReport, progress_line
 from testbench.targets.target import parse_target
@@ -75,7 +76,7 @@ def _settings(args: argparse.Namespace) -> FuzzSettings:
     target = arguments.chosen_target(args)
     # A mistake in the protocol or in a signature is reported here, once, and not by each worker.
     protocol = load_protocol(target.protocol)
-    grammar = protocol.grammar()
+    grammar = FuzzProtocol.of(protocol).grammar()
     grammar.generator(random.Random(), args.call)
     seeds = load_seeds(args.seeds, protocol, args.call)
     return FuzzSettings(

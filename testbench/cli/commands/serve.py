@@ -7,6 +7,7 @@ from pathlib import Path
 from testbench.cli import arguments, gdb_flag
 from testbench.errors import LinkClosed, UsageError
 from testbench.links.base import Link, protocol_of
+from testbench.links.protocol import LinkProtocol
 from testbench.protocols.minrpc.serve.bridge import MAX_PACKET, bridge
 from testbench.protocols.minrpc.serve.proxy import Upstream, proxy
 from testbench.protocols.minrpc.serve.tvm_client import serve_clients
@@ -117,7 +118,8 @@ def _serve_frames(args: argparse.Namespace, stack: ExitStack) -> None:
         stack.enter_context(redirect_stdout(sys.stderr))
     port = stack.enter_context(closing(_open_port(args)))
     link = gdb_flag.live(args, target, stack.enter_context(target.open()), stack)
-    device = stack.enter_context(watch(protocol_of(link).served(link), args.log, args.record))
+    served = LinkProtocol.of(protocol_of(link)).served(link)
+    device = stack.enter_context(watch(served, args.log, args.record))
     if not args.stdio:
         print(port.traits.name, flush=True)
     relay(port, RestartingLink(device, _report), _report)

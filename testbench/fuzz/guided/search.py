@@ -51,10 +51,10 @@ class GuidedSearch:
     """
 
     def __init__(self, runner: CaseRunner, generator: Generator, rng: random.Random, corpus: Corpus) -> None:
-        assert runner.emulator
+        assert runner.instruments
         self.tally = Tally()
         self._runner, self._generator, self._rng, self._corpus = runner, generator, rng, corpus
-        self._instruments, self._status = runner.emulator.instruments, runner.emulator.machine.status
+        self._instruments = runner.instruments
         self._solver = ComparisonSolver(runner.grammar, rng)
         self._unsolved: list[_Unsolved] = []
         self._calls: Counter[tuple[str, bool] | None] = Counter()  # in which the new cases have ended
@@ -71,12 +71,12 @@ class GuidedSearch:
         self._credit[self._activity] = _TURN * _SHARES[self._activity]
         self._charged = self._work()
         runner.prepare()
-        self._booted, self._exceptions = self._status.instructions, self._status.exceptions
+        self._booted, self._exceptions = self._instruments.instructions, self._instruments.exceptions
         self._takes_interrupts = False
 
     def note_conversation(self) -> None:
         self.tally.requests += len(self._runner.rig.transcript.exchanges) + 1
-        self._takes_interrupts |= self._status.exceptions > self._exceptions
+        self._takes_interrupts |= self._instruments.exceptions > self._exceptions
 
     def new_calls(self, case: Case, result: CaseResult) -> list[Candidate]:
         """The case up to each call that did something new. What follows may be long, or meet another bug."""
@@ -99,7 +99,7 @@ class GuidedSearch:
         call = call if case == plain(case) else None  # without its damage, it may not get as far
         weight = min(self._calls[call] + (not call[1]), _CALL_PRIORITY) if call else _CALL_PRIORITY
         self._calls[call] += 1
-        cost = (self._status.instructions - self._booted) * weight
+        cost = (self._instruments.instructions - self._booted) * weight
         heappush(self._unsolved, _Unsolved(cost, -len(self._corpus), 1, case))
         self._unfollowed.append(case)
         self._untimed.append(case)
@@ -198,7 +198,7 @@ class GuidedSearch:
             snapshots = SnapshotChain(self._runner, entry.case, self.tally)
             if not self._solve(snapshots, False, entry.turns):
                 growth = 2 if self._solver.is_amid_a_chain(snapshots) else 4
-                cost = growth * max(entry.cost, self._status.instructions - self._booted)
+                cost = growth * max(entry.cost, self._instruments.instructions - self._booted)
                 heappush(self._unsolved, entry._replace(cost=cost, turns=2 * entry.turns))
         else:
             self._solved_again += 1

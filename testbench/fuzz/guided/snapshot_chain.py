@@ -51,22 +51,22 @@ class SnapshotChain:
     """
 
     def __init__(self, runner: CaseRunner, case: Case, tally: Tally) -> None:
-        assert runner.emulator
-        self._runner, self._instruments, self._tally = runner, runner.emulator.instruments, tally
-        rig, machine = runner.rig, runner.emulator.machine
+        assert runner.instruments
+        self._runner, self._instruments, self._tally = runner, runner.instruments, tally
+        rig, instruments = runner.rig, runner.instruments
         self._room = rig.capacity.promised - rig.protocol.header_size
         self._case: Case = ()
         self._starts, self._frames = [], []
         self.instructions: list[int] = []
         runner.prepare()
-        began = machine.status.instructions
+        began = instruments.instructions
         try:
             for action in plain(case):
                 with suppress(Forbidden):
-                    start, frame = machine.save(), rig.frame(runner.sender.body(action))
-                    before = machine.status.instructions
+                    start, frame = instruments.save(), rig.frame(runner.sender.body(action))
+                    before = instruments.instructions
                     runner.perform(action)
-                    self.instructions.append(machine.status.instructions - before)
+                    self.instructions.append(instruments.instructions - before)
                     self._case += (action,)
                     self._starts.append(start)
                     self._frames.append(frame)
@@ -78,7 +78,7 @@ class SnapshotChain:
                 tally.candidates.append(Candidate(self._case, outcome))
         tally.requests += len(rig.transcript.exchanges) + 1
         self.bodies = [action.packet or b"" for action in self._case]
-        self._limit = _LEAST_LIMIT + _LIMIT_FACTOR * (machine.status.instructions - began)
+        self._limit = _LEAST_LIMIT + _LIMIT_FACTOR * (instruments.instructions - began)
         self._ping = rig.frame(rig.ping(unlike=()))
 
     def _batch(self, at: int, last: int) -> Batch:

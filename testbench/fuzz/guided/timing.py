@@ -44,8 +44,8 @@ def play_fairly(runner: CaseRunner, case: Case, afresh: bool = False) -> CaseRes
     interrupt, only not at that instruction. Nor does a failure count in which the UART overran.
     """
     result = runner.play(case, afresh)
-    if result.failure and runner.emulator and is_timed(case):
-        overran = runner.emulator.machine.status.lost
+    if result.failure and runner.instruments and is_timed(case):
+        overran = runner.instruments.lost
         [earliest] = ((at, action.timing.byte, 0) for at, action in enumerate(case) if action.timing)
         if overran or runner.play(_timed(case, earliest), afresh).failure:
             result.failure = None
@@ -54,12 +54,12 @@ def play_fairly(runner: CaseRunner, case: Case, afresh: bool = False) -> CaseRes
 
 def _moments(runner: CaseRunner, case: Case) -> dict[_Site, list[_Moment]]:
     """Plays the case with no interrupt placed. There are none if it fails even so."""
-    assert runner.emulator
-    instruments, status = runner.emulator.instruments, runner.emulator.machine.status
+    assert runner.instruments
+    instruments = runner.instruments
     moments = defaultdict(list)
     runner.prepare()
     for at, action in enumerate(case):
-        before = status.received
+        before = instruments.received
         instruments.log_preemption_points()
         try:
             with suppress(Forbidden):

@@ -12,11 +12,12 @@ from testbench.errors import UsageError
 from testbench.protocols.base.fields import LARGEST_PAYLOAD, free_fields, same
 from testbench.protocols.base.message import Command, Message, Role, show
 from testbench.protocols.base.safety_filter import Marker, SafetyFilter, common_marker
+from testbench.protocols.interface import FullProtocol
 from testbench.text import count, printable, short_hex
 from testbench.wire.culprit import Culprit, Mismatch
 from testbench.wire.frames import Direction
 from testbench.wire.framing import Decoder, Framing
-from testbench.wire.protocol import BUFFER, DAMAGE, SERVED, Clause, Turn, WireProtocol
+from testbench.wire.protocol import BUFFER, DAMAGE, SERVED, Clause, Turn
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     from testbench.protocols.base.simulator import MessageSimulator
     from testbench.trace.events import Sink
     from testbench.trace.listener import Listener
-    from testbench.workers.load import Workload
+    from testbench.workers.protocol import Workload
 
 MALFORMED = 4
 
@@ -44,7 +45,7 @@ CLAUSES = {
 }
 
 
-class MessageProtocol(WireProtocol):
+class MessageProtocol(FullProtocol):
     """A protocol of requests and replies. Set the first three attributes, and write `parse` and `build`.
 
     That gives it the checks, the fuzzer, the log, a client and a simulated device.

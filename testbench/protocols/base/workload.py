@@ -8,7 +8,7 @@ from testbench.protocols.base.client import MessageClient
 from testbench.protocols.base.fields import Field
 from testbench.protocols.base.message import Message
 from testbench.protocols.base.samples import Samples
-from testbench.workers.load import Alive, Workload
+from testbench.workers.protocol import Alive, Workload
 
 _DEFAULT_SIZE = 1024
 _TRIES = 16  # to find data that hides no destructive request

@@ -7,6 +7,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
+from testbench.protocols.interface import FullProtocol
 from testbench.protocols.minrpc.wire.codec import HEAD
 from testbench.protocols.minrpc.wire.describe import describe_message
 from testbench.protocols.minrpc.wire.frames import START, encode_frame
@@ -16,7 +17,7 @@ from testbench.protocols.minrpc.wire.session import HEADER_SIZE, Kind, decode_me
 from testbench.wire.culprit import Culprit
 from testbench.wire.frames import Direction
 from testbench.wire.framing import Fault
-from testbench.wire.protocol import Clause, Turn, WireProtocol
+from testbench.wire.protocol import Clause, Turn
 
 if TYPE_CHECKING:
     from testbench.checks.check import Check
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from testbench.protocols.minrpc.client.device import Device
     from testbench.trace.events import Sink
     from testbench.trace.listener import Listener
-    from testbench.workers.load import Workload
+    from testbench.workers.protocol import Workload
 
 _ABOUT_ADDRESSES = 5, 6  # clauses
 # What each is from the host, and from the device.
@@ -39,7 +40,7 @@ _CONTROL_TURNS: dict[int, tuple[Turn | None, Turn | None]] = {
 }
 
 
-class MinRpc(WireProtocol):
+class MinRpc(FullProtocol):
     name = "minrpc"
     framing = MinRpcFraming()
     clauses = MappingProxyType(

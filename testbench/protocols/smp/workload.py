@@ -9,7 +9,7 @@ from testbench.errors import RemoteError, UsageError
 from testbench.protocols.smp.client import SmpClient
 from testbench.protocols.smp.messages import ECHO_OVERHEAD, letters
 from testbench.protocols.smp.names import REQUESTS
-from testbench.workers.load import Alive, Workload
+from testbench.workers.protocol import Alive, Workload
 
 _DEFAULT_SIZES = 1024, 128, 32  # MCUboot's replies have less room than its requests
 _UNADVERTISED = 256  # bytes of a message, for a device that does not say

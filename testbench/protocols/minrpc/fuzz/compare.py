@@ -73,7 +73,7 @@ class Pair(CaseRunner):
     def __init__(self, runner: CaseRunner, other: CaseRunner) -> None:
         self._runners = runner, other
         self._current = runner
-        self.rig, self.grammar, self.emulator = runner.rig, runner.grammar, runner.emulator
+        self.rig, self.grammar, self.instruments = runner.rig, runner.grammar, runner.instruments
         self.sender = runner.sender
 
     def _in_turn(self) -> Iterator[CaseRunner]:

@@ -10,7 +10,7 @@ from testbench.errors import NotFound, ProtocolError, RemoteError
 from testbench.protocols.minrpc.client.device import Device
 from testbench.protocols.minrpc.soak import memory
 from testbench.protocols.minrpc.wire.packets import MAX_PACKET_SIZE, Code, Syscall
-from testbench.workers.load import Alive, Workload
+from testbench.workers.protocol import Alive, Workload
 
 _DEFAULT_SIZE = 1024
 _GAUGE_BLOCK = 256  # bytes

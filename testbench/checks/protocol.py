@@ -1,0 +1,34 @@
+"""What `check` asks of a protocol."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
+
+from testbench.wire.protocol import WireProtocol
+
+if TYPE_CHECKING:
+    from testbench.checks.check import Check
+    from testbench.checks.rig import Rig
+    from testbench.links.base import Link
+
+
+class CheckProtocol(WireProtocol):
+    @abstractmethod
+    def rig(self, link: Link, timeout: float, unsafe: bool = False, may_call: Collection[str] = ()) -> Rig:
+        """Return a rig that holds a device to the contract. It has sent nothing yet.
+
+        Args:
+            link: The link to the device.
+            timeout: The seconds that a reply may take.
+            unsafe: Send what could do harm even to real hardware.
+            may_call: The firmware's functions that the user allows it to call.
+
+        Raises:
+            UsageError: The protocol has no use for `may_call`.
+        """
+
+    @abstractmethod
+    def checks(self) -> Sequence[Check]:
+        """Return every check, the gentlest first."""
