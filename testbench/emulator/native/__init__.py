@@ -71,7 +71,9 @@ class Model(Structure):
         ("type", c_char_p),
         ("keys", Key * _MAX_KEYS),
         *_fields(c_uint32, "size byte_registers outputs state_size kept_size"),
+        *_fields(c_uint32, "connector inputs pin_register"),
         *_fields(c_void_p, "serial reset read write alarm hear input_changed requests_dma flash_store"),
+        ("pin_state", c_void_p),
     )
 
 
@@ -171,6 +173,7 @@ _FUNCTIONS = {
     "core_start_peripherals": (None, c_uint32),
     "core_kept_state": (c_uint64,),
     "core_set_input": (None, c_uint32, c_uint32, c_uint32, c_bool),
+    "core_pin_state": (c_uint32, c_uint32, c_uint32),
     "core_page_flags": (c_uint32, c_uint32),
     "core_restore_first_memory": (None,),
     "core_raise": (None, c_uint32),

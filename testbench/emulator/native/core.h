@@ -236,6 +236,7 @@ EXPORT const Model *core_model(uint32_t index);
 EXPORT bool core_add_peripheral(Core *core, const PeripheralSetup *setup);
 EXPORT uint64_t core_kept_state(Core *core);
 EXPORT void core_set_input(Core *core, uint32_t peripheral, uint32_t input, uint32_t value, bool is_given);
+EXPORT uint32_t core_pin_state(Core *core, uint32_t peripheral, uint32_t pin);
 
 // run.c
 EXPORT Core *core_create(const Setup *setup);

@@ -46,6 +46,20 @@ typedef enum {
 // What firmware does with a serial port. The boot connects the line to the port that it listens to.
 enum { USES_RECEIVER = 1, USES_POLLING = 2, USES_INTERRUPT = 4, USES_RX_DMA = 8, USES_TRANSMITTER = 16 };
 
+// What a test can connect to a peripheral.
+typedef enum {
+    CONNECTOR_NONE,
+    CONNECTOR_PINS,      // each `outside_input` is a level, and the model has `pin_state`
+    CONNECTOR_CHANNELS,  // each `outside_input` is a reading of 12 bits
+    CONNECTOR_I2C,       // `outside_call` takes an I2cOperation
+} Connector;
+
+// The argument of a start is the address byte. A start and a write give whether they were acknowledged.
+typedef enum { I2C_START, I2C_WRITE, I2C_READ, I2C_STOP } I2cOperation;
+
+// A pin is guessed once the firmware has read it as an input that nothing drove or pulled.
+enum { PIN_HIGH = 1, PIN_GUESSED = 2 };
+
 // The core keeps the receiver's FIFO. Only `uses` is required.
 typedef struct {
     uint32_t (*uses)(Peripheral *);        // USES_RECEIVER, USES_INTERRUPT and USES_RX_DMA
@@ -63,7 +77,10 @@ typedef struct {
     uint32_t byte_registers;  // offsets are not aligned to words
     uint32_t outputs;         // how many interrupts it can have
     uint32_t state_size;
-    uint32_t kept_size;  // the first bytes of the state, which only a loss of power clears
+    uint32_t kept_size;     // the first bytes of the state, which only a loss of power clears
+    uint32_t connector;     // a Connector
+    uint32_t inputs;        // how many pins or channels it has
+    uint32_t pin_register;  // the offset at which the firmware reads its pins
     const SerialOps *serial;
 
     // Each of these may be left out.
@@ -79,6 +96,7 @@ typedef struct {
     bool (*requests_dma)(Peripheral *, uint32_t offset, bool is_write);
     // The firmware stores to flash. False if the controller does not allow that now, which is a fault.
     bool (*flash_store)(Peripheral *, uint32_t address, uint32_t size, uint32_t value);
+    uint32_t (*pin_state)(Peripheral *, uint32_t pin);  // PIN_HIGH and PIN_GUESSED
 } Model;
 
 // The register `old` after a write, which may cover only some of its bytes.

@@ -2,9 +2,19 @@
 
 import functools
 from dataclasses import dataclass
+from enum import IntEnum
 from itertools import count
 
 from testbench.emulator import native
+
+
+class Connector(IntEnum):
+    """What a test can connect to a peripheral."""
+
+    NONE = 0
+    PINS = 1
+    CHANNELS = 2
+    I2C = 3
 
 
 @dataclass(frozen=True)
@@ -26,6 +36,9 @@ class Model:
     outputs: int
     has_byte_registers: bool
     is_serial: bool
+    connector: Connector
+    inputs: int  # how many pins or channels it has
+    pin_register: int  # the offset at which the firmware reads its pins
 
 
 def _key(key: native.Key) -> Key:
@@ -43,6 +56,15 @@ def models() -> dict[str, Model]:
         model, kind = pointer.contents, pointer.contents.type.decode()
         keys = tuple(_key(key) for key in model.keys if key.name)
         found[kind] = Model(
-            index, kind, keys, model.size, model.outputs, bool(model.byte_registers), bool(model.serial)
+            index,
+            kind,
+            keys,
+            model.size,
+            model.outputs,
+            bool(model.byte_registers),
+            bool(model.serial),
+            Connector(model.connector),
+            model.inputs,
+            model.pin_register,
         )
     return found
