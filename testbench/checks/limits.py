@@ -36,7 +36,7 @@ class Capacity:
             return f"{self.exact:,} bytes, as advertised"
         if self.exact:
             return f"{self.exact:,} bytes, though {self.advertised:,} are advertised"
-        bounds = [f"at least {self.served:,}"] * bool(self.served)
+        bounds = [f"at least {self.served:,}"] if self.served else []
         bounds += [f"less than {self.dropped:,}"] if self.dropped else []
         measured = f"{' and '.join(bounds)} bytes" if bounds else "not measured"
         if self.answered > self.served:

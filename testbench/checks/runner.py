@@ -52,7 +52,7 @@ class CheckResult:
     withheld: bool = False
 
     def lines(self) -> list[str]:
-        return [self.remark] * bool(self.remark) + (self.failure.lines() if self.failure else [])
+        return ([self.remark] if self.remark else []) + (self.failure.lines() if self.failure else [])
 
 
 class CheckRunner:

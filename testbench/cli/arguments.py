@@ -96,4 +96,4 @@ def repeated_flags(args: argparse.Namespace, default_timeout: float) -> list[str
         for each in (value if OPTIONS[name].repeatable else [value])
     ]
     flags += [f"--{name}" for name in ("strict", "unsafe") if getattr(args, name)]
-    return flags + [f"--timeout={args.timeout:g}"] * (args.timeout != default_timeout)
+    return flags + ([f"--timeout={args.timeout:g}"] if args.timeout != default_timeout else [])

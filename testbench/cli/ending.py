@@ -60,7 +60,7 @@ def run_to_the_end(args: argparse.Namespace, signals: Signals) -> int:
         problems = reports.finish(signals.message if signals.first else stopped)
     if stopped and signals.first:  # a terminal that hung up fails the next print too
         status, stopped = signals.exit_status, signals.message
-    _say_last_words(list(dict.fromkeys([stopped] * bool(stopped and not quiet) + problems)))
+    _say_last_words(list(dict.fromkeys(([stopped] if stopped and not quiet else []) + problems)))
     return max(status, 2) if problems else status
 
 

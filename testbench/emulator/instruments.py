@@ -7,6 +7,7 @@ import struct
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import TYPE_CHECKING, NamedTuple
 
 from testbench.emulator import native
@@ -23,10 +24,27 @@ RANGE, DIFFERENCE, SUM, CONSTANT = 1, 2, 4, 8
 _COMPARISON, _PREEMPTION_POINT = struct.Struct("<5I2H"), struct.Struct("<3I2H")
 _SILENCE, _PING_TIME = 0.005, 0.25  # seconds of virtual time
 
-# pc, caller, history, left, right, kind and streak, as in core.h. There are too many for a class.
-Comparison = tuple[int, int, int, int, int, int, int]
-# pc, bytes received, instructions since, and whether it is for a tick and near shared memory.
-PreemptionPoint = tuple[int, int, int, int, int]
+
+class Comparison(NamedTuple):
+    """One that the firmware has made, as in core.h."""
+
+    pc: int
+    caller: int
+    history: int  # a hash of the values in its streak, which tells one byte of a memcmp from the next
+    left: int
+    right: int
+    kind: int
+    streak: int  # equal comparisons that its site has just made
+
+
+class PreemptionPoint(NamedTuple):
+    """A moment at which an interrupt could be placed, as in core.h."""
+
+    pc: int
+    received: int  # bytes that the firmware has read
+    instructions: int  # since the last of them
+    is_tick: int  # the interrupt would be a tick, and not a byte
+    is_shared: int  # it is at or just after a use of memory that a handler uses too
 
 
 class Goal(NamedTuple):
@@ -150,7 +168,8 @@ class Instruments:
             controls.watch = 0
         size = controls.comparison_count * _COMPARISON.size
         log = ctypes.string_at(self._library.core_comparisons(self._core), size)
-        return outcome, list(_COMPARISON.iter_unpack(log))
+        # Not `_make`, which runs Python for each of the thousands in a trace.
+        return outcome, list(map(tuple.__new__, repeat(Comparison), _COMPARISON.iter_unpack(log)))
 
     def log_preemption_points(self) -> None:
         """Until `take_preemption_points`, note each moment at which `preempt` could place an interrupt."""
@@ -161,7 +180,7 @@ class Instruments:
         self._controls.watch = 0
         size = self._controls.preemption_point_count * _PREEMPTION_POINT.size
         log = ctypes.string_at(self._library.core_preemption_points(self._core), size)
-        return list(_PREEMPTION_POINT.iter_unpack(log))
+        return list(map(PreemptionPoint._make, _PREEMPTION_POINT.iter_unpack(log)))
 
     def preempt(self, byte: int, instructions: int) -> None:
         """Place an interrupt: once the firmware has read `byte` more bytes and then run so many instructions

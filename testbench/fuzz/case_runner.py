@@ -119,7 +119,8 @@ class CaseRunner:
                     break
                 if call := self.sender.last_call:
                     result.calls[at] = call
-                    result.new_calls += [at] * (self._blocks() > blocks)
+                    if self._blocks() > blocks:
+                        result.new_calls.append(at)
             self._conclude()
         except ContractViolation as violation:
             placed = self.instruments and is_timed(case) and self.instruments.preemption()

@@ -21,11 +21,11 @@ from testbench.fuzz.guided.timing import every_placement, play_fairly, untimed
 from testbench.fuzz.mutate import Mutator
 from testbench.fuzz.race import Race
 from testbench.fuzz.shrink import shrink
+from testbench.fuzz.tuning import TUNING
 
-_LARGE_SHARE = 0.3  # of all traffic may go to cases as large as the buffer
-_LARGE = 4096  # bytes of traffic from which a case counts as one of those
-# In an emulator they also get a head start, since a buffer's edge is the likeliest place for a bug: one in so
-# many conversations, or in more where calls are what the user came for, until they have had so much traffic.
+_LARGE = 4096  # bytes of traffic from which a case counts as large
+# In an emulator large cases get a head start, since a buffer's edge is the likeliest place for a bug: one
+# in so many conversations, or in more where calls are what the user came for, up to so much traffic.
 _EARLY_PERIOD, _EARLY_PERIOD_WITH_CALLS, _EARLY_TRAFFIC = 8, 64, 2 << 20
 _LOOKS = 3  # failures of one likeness that are shrunk, to see whether they have different causes
 _SHRINK_TRAFFIC = 1 << 20
@@ -118,20 +118,21 @@ class Fuzzer:
         rng, mutator = self._rng, self._mutator
         period = _EARLY_PERIOD_WITH_CALLS if self._plan.may_call else _EARLY_PERIOD
         head_start = _EARLY_TRAFFIC if self.runner.instruments and self.cases % period == period - 1 else 0
-        allowed = _LARGE_SHARE * self._traffic + head_start * self._has_large_buffer
+        allowed = TUNING.large_traffic_share * self._traffic + (head_start if self._has_large_buffer else 0)
         if self._large_traffic + self.runner.rig.capacity.promised < allowed:
             case = self._generator.large_case()
-            return mutator.mutated(case) if rng.random() < 0.15 else case
-        if self.corpus and rng.random() < 0.5:
+            return mutator.mutated(case) if rng.random() < TUNING.mutate_large else case
+        if self.corpus and rng.random() < TUNING.from_corpus:
             case = self.corpus.choose()
-            if self.corpus.calls(case) and rng.random() < 0.5:
+            if self.corpus.calls(case) and rng.random() < TUNING.other_last_value:
                 return mutator.with_other_last_value(case)
-            case = (
-                mutator.rearranged(case, self.corpus.cases) if rng.random() < 0.6 else mutator.mutated(case)
-            )
+            if rng.random() < TUNING.rearrange:
+                case = mutator.rearranged(case, self.corpus.cases)
+            else:
+                case = mutator.mutated(case)
         else:
             case = self._generator.case()
-        for _ in range(rng.choice([0, 0, 1, 1, 1, 2])):
+        for _ in range(rng.choice(TUNING.further_mutations)):
             case = mutator.mutated(case)
         return case
 
@@ -170,7 +171,8 @@ class Fuzzer:
             self._candidates += self._search.new_calls(case, result) if is_new else ()
         self._traffic += result.traffic
         large = result.traffic >= _LARGE or any(action.stretch is not None for action in case)
-        self._large_traffic += result.traffic * large
+        if large:
+            self._large_traffic += result.traffic
         if result.failure:
             self._examine(result.sent(case), result.failure, may_go_on)
             self._history.clear()

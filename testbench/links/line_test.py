@@ -126,7 +126,7 @@ class LineTester:
         for byte in dict.fromkeys(suspects):
             if byte not in self._results:
                 # An XOFF that was obeyed has stopped the device's output, and only an XON restarts it.
-                alive = alive or self._answered(b"", lambda request: request + XON * (XOFF in sent))
+                alive = alive or self._answered(b"", lambda request: request + (XON if XOFF in sent else b""))
                 if not alive:
                     return None
                 self._test(byte)

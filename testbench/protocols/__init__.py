@@ -1,1 +1,1 @@
-"""One folder for each protocol. The rest of the testbench knows them only as a `WireProtocol`."""
+"""One folder for each protocol. The rest of the testbench knows them only by the views in `interface`."""

@@ -108,4 +108,6 @@ class FuzzReport:
         for row in gaps[:_ROWS]:
             where = f"{row.name} ({PurePath(row.file).name}:{row.first_line})"
             table.append(f"  {row.lines_hit:4} of {row.lines:<4} {printable(where)}")
-        return table + [f"  and {count(len(gaps) - _ROWS, 'more function')} with gaps"] * (len(gaps) > _ROWS)
+        return table + (
+            [f"  and {count(len(gaps) - _ROWS, 'more function')} with gaps"] if len(gaps) > _ROWS else []
+        )

@@ -137,6 +137,21 @@ class Target:
 def parse_target(target: str | os.PathLike[str], **given: Any) -> Target:
     """`given` options win over those in the string, and None stands for one that was not given."""
     text = os.fspath(target)
+    kind, address, query = _split(text)
+    address, options, for_project = _read_query(kind, address, query)
+    options |= {key: value for key, value in given.items() if value is not None}
+    table = _options_of(kind, options)
+    options = {key: _option(kind, table, key, value) for key, value in options.items()}
+    if for_project:
+        options["project_options"] = for_project | options.get("project_options", {})
+    for key, needed in _NEEDS.items():
+        if key in options and needed not in options:
+            raise UsageError(f"{key} has no effect without {needed}")
+    return Target(text, kind, address, options)
+
+
+def _split(text: str) -> tuple[TargetKind, str, str]:
+    """A target's kind, its address and its query."""
     prefix = next((prefix for prefix in _PREFIXES if text.startswith(prefix)), "")
     address, query = text.removeprefix(prefix), ""
     if prefix != "exec:":  # a command may hold any character
@@ -149,7 +164,12 @@ def parse_target(target: str | os.PathLike[str], **given: Any) -> Target:
     scheme = address.partition("://")[0]
     if kind is TargetKind.SERIAL and scheme in _URL_KEYS and not re.fullmatch(r"\w+://.+:\d{1,5}/?", address):
         raise UsageError(f"{text!r} is not a target; write {scheme}://HOST:PORT")
+    return kind, address, query
 
+
+def _read_query(kind: TargetKind, address: str, query: str) -> tuple[str, dict[str, Any], dict[str, str]]:
+    """Hands each key to its owner: pyserial's go back on the address, then come ours, then a project's."""
+    scheme = address.partition("://")[0]
     options: dict[str, Any] = {}
     foreign, for_project = [], {}
     for pair in filter(None, query.split("&")):
@@ -170,15 +190,7 @@ def parse_target(target: str | os.PathLike[str], **given: Any) -> Target:
             options[name] = unquote(value)
     if foreign:
         address += "?" + "&".join(foreign)
-    options |= {key: value for key, value in given.items() if value is not None}
-    table = _options_of(kind, options)
-    options = {key: _option(kind, table, key, value) for key, value in options.items()}
-    if for_project:
-        options["project_options"] = for_project | options.get("project_options", {})
-    for key, needed in _NEEDS.items():
-        if key in options and needed not in options:
-            raise UsageError(f"{key} has no effect without {needed}")
-    return Target(text, kind, address, options)
+    return address, options, for_project
 
 
 def _is_firmware(address: str) -> bool:

@@ -95,7 +95,8 @@ class Evidence:
             return
         kinds = Counter(error.kind for error in errors)
         listed = " and ".join(count(number, f"{kind} error") for kind, number in kinds.items())
-        text = f"the analyser marks {listed} in these bytes, {'first ' * (len(errors) > 1)}{errors[0].where}"
+        first = "first " if len(errors) > 1 else ""
+        text = f"the analyser marks {listed} in these bytes, {first}{errors[0].where}"
         if isinstance(event, NoiseEvent | NoteEvent):  # a reset or a loose plug puts such bytes on any line
             self._sink(note_on(event, text))
             return

@@ -64,7 +64,8 @@ class PcapngWriter:
         is_remark = not event.size and (is_violation or (type(event) is NoteEvent and event.is_on_event))
         if is_remark and (packet := self._at.get((event.direction, event.offset))):
             packet.comments.append(text)
-            packet.mark += " !" * (is_violation and "!" not in packet.mark)
+            if is_violation and "!" not in packet.mark:
+                packet.mark += " !"
             return
         if event.time is not None:
             if self._time is None:  # the notes before the first frame take its time

@@ -424,5 +424,5 @@ class Watched(Slip):
         self.frame[:] = [byte]
 
     def end(self):
-        self.seen += [bytes(self.frame)] * bool(self.frame)
+        self.seen += [bytes(self.frame)] if self.frame else []
         super().end()

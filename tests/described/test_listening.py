@@ -25,7 +25,7 @@ READ = '[requests.read]\nsend = "02 seq:u8"\nreply = "82 seq:u8 value:u8"\n'
 def heard(protocol, *steps, up=True):
     """A step is a mark, or a sender with a payload, or a sender with "raw" and bytes for the wire."""
     log, chunks = testbench.WireLog(), []
-    for step in [(HOST, PING), (DEVICE, PONG)] * up + list(steps):
+    for step in ([(HOST, PING), (DEVICE, PONG)] if up else []) + list(steps):
         if isinstance(step, Mark):
             chunks.append(Chunk(HOST, b"", None, step))
         else:

@@ -9,8 +9,8 @@ NONE, UNLISTED, DESTRUCTIVE = Hazard
 
 def hazard(protocol, payload, *damages):
     meant = bytes.fromhex(payload)
-    wire = damage_line(protocol.framing.encode(meant, damages), damages) + protocol.framing.guard * bool(
-        damages
+    wire = damage_line(protocol.framing.encode(meant, damages), damages) + (
+        protocol.framing.guard if damages else b""
     )
     receiver = protocol.framing.decoder(1000)
     return protocol.guard.of_wire(wire, receiver.feed(wire), meant)

@@ -105,7 +105,7 @@ def test_the_first_telling_packet_settles_the_dialect(dialect, packet):
 @given(st.lists(st.binary(max_size=80), max_size=5), st.integers(1, 40), st.booleans())
 def test_any_split_gives_the_same_pieces(bodies, step, greeted):
     packets = [len(body).to_bytes(8, "little") + body for body in bodies]
-    greetings = [Greeting(MAGIC, "client:key")] * greeted
+    greetings = [Greeting(MAGIC, "client:key")] if greeted else []
     stream = b"".join([greeting.encode() for greeting in greetings] + packets)
     splitter = Splitter(48, greeted=None)
     pieces = [piece for at in range(0, len(stream), step) for piece in splitter.feed(stream[at : at + step])]

@@ -34,7 +34,7 @@ def test_recordings_decode_and_encode_to_the_same_bytes(path, direction):
             message = message._replace(body=CLASSIC.encode(CLASSIC.decode(message.body)))
         assert encode_frame(message.encode()) == stream[frame.offset : frame.offset + frame.size]
     drops = [event.reason for event in events if isinstance(event, Dropped)]
-    assert drops == [Drop.BAD_CRC] * ((path.stem, direction) == ("bad-crc", "h2d"))
+    assert drops == ([Drop.BAD_CRC] if (path.stem, direction) == ("bad-crc", "h2d") else [])
 
 
 def test_recorded_scalars_have_their_values():

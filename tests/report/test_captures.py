@@ -19,8 +19,8 @@ def calls(tmp_path_factory):
     chunks = [*BOOT]
     for number in range(1000):
         chunks += ask(Call(1, (number,)), Raised("too hot") if number == 400 else Result(number))
-        chunks += device(log_message("fan on")) * (number == 600)
-        chunks += [Chunk(Direction.TO_DEVICE, b"", None, Mark.RESET), *BOOT] * (number == 700)
+        chunks += device(log_message("fan on")) if number == 600 else []
+        chunks += [Chunk(Direction.TO_DEVICE, b"", None, Mark.RESET), *BOOT] if number == 700 else []
     return saved(tmp_path_factory.mktemp("calls") / "calls.jsonl", chunks)
 
 

@@ -201,7 +201,7 @@ def runs_the_old_buffer(self, sound, event):
 def completes_a_header_from_the_old_buffer(self, sound, event):
     if isinstance(event, Frame):
         old = self.previous or b""
-        self.previous = event.payload + old[len(event.payload) :] * (len(event.payload) < 8)
+        self.previous = event.payload + (old[len(event.payload) :] if len(event.payload) < 8 else b"")
         event = Frame(0, 0, self.previous)
     sound(event)
 

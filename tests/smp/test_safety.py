@@ -49,7 +49,9 @@ class Tapped(Device):
     def packets(self):
         for packet in re.findall(rb"\x06\x09[\w+/=]*\n(?:\x04\x14[\w+/=]*\n)*", self.heard):
             lines = (line[2:].replace(b"=", b"") for line in packet.splitlines())
-            yield b"".join(base64.b64decode(line + b"A" * (len(line) % 4 == 1) + b"==") for line in lines)
+            yield b"".join(
+                base64.b64decode(line + (b"A" if len(line) % 4 == 1 else b"") + b"==") for line in lines
+            )
 
     def requests(self):
         """With no regard to the CRC, and with the rest of a payload taken for another request."""

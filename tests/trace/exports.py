@@ -31,7 +31,7 @@ def on_the_wire(chunks, start=0.001):
     sent, time = [], start
     for chunk in read_capture(chunks) if isinstance(chunks, Path) else chunks:
         for value in chunk.data:
-            time += TURN_TIME * bool(sent and sent[-1].direction != chunk.direction)
+            time += TURN_TIME if sent and sent[-1].direction != chunk.direction else 0
             sent.append(Byte(time, str(chunk.direction), value))
             time += BYTE_TIME
     return sent
@@ -79,7 +79,7 @@ def one_analyser(sent, radix="hex"):
 
 def logic_1_protocols(sent, radix="hex"):
     rows = (
-        f"{time:.15f},{NAMES[direction]},{RADIXES[radix](value)}" + f" ({error} error)" * bool(error)
+        f"{time:.15f},{NAMES[direction]},{RADIXES[radix](value)}" + (f" ({error} error)" if error else "")
         for time, direction, value, error in sent
     )
     return _text("Time [s], Analyzer Name, Decoded Protocol Result", rows)
@@ -94,7 +94,7 @@ def logic_2_table(sent, radix="hex", began=None):
 
     rows = (
         f'"{NAMES[direction]}","data",{start(time)},9.5e-05,{RADIXES[radix](value)},'
-        + f'"{error}"' * bool(error)
+        + (f'"{error}"' if error else "")
         for time, direction, value, error in sent
     )
     return _text('name,type,start_time,duration,"data","error"', rows)
@@ -109,8 +109,8 @@ def pulseview(sent, row="{} data", spell="{:02X}".format):
             f"{at}-{at + 10} UART: {row.format(pin)}: Start bit",
             f"{at + 10}-{at + 20} UART: {pin} bits: {value & 1}",
             f"{at + 10}-{at + 90} UART: {row.format(pin)}: {spell(value)}",
-            *[f"{at + 90}-{at + 100} UART: {row.format(pin)}: Parity error"] * (error == "parity"),
-            *[f"{at + 90}-{at + 100} UART: {pin} warnings: Frame error"] * (error == "framing"),
+            *([f"{at + 90}-{at + 100} UART: {row.format(pin)}: Parity error"] if error == "parity" else []),
+            *([f"{at + 90}-{at + 100} UART: {pin} warnings: Frame error"] if error == "framing" else []),
             f"{at + 90}-{at + 100} UART: {row.format(pin)}: Stop bit",
         ]
     return "".join(row + "\n" for row in rows)

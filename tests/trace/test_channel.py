@@ -149,7 +149,7 @@ def test_a_listeners_memory_does_not_grow_with_the_traffic(monkeypatch):
             ask(Syscall(Code.DevAllocData, (CPU, 8, 8, UINT8)), address)
             + ask(Syscall(Code.DevFreeData, (CPU, address.value))) * (number % 2)
             + ask(Syscall(Code.GetGlobalFunc, ("f",)), address)
-            + host(Call(1)) * (number > 300)
+            + (host(Call(1)) if number > 300 else [])
         ):
             listener.feed(chunk.direction, chunk.data, None)
         if number % 200 == 0:

@@ -105,7 +105,7 @@ def test_each_byte_in_each_radix(tmp_path, export, radix):
 @pytest.mark.parametrize("form", WITH_TIMES)
 def test_a_frame_has_the_time_of_its_first_byte(decode_files, form):
     events = decode_files(**WITH_TIMES[form](SENT)).frames
-    origin = SENT[0].time * ("dates" in form)
+    origin = SENT[0].time if "dates" in form else 0
     expected = [one_way(SENT, event["dir"])[event["offset"]].time - origin for event in events]
     assert [event["time"] for event in events] == pytest.approx(expected, abs=2e-6)
 

@@ -76,5 +76,5 @@ def run(args: argparse.Namespace) -> int:
             if rehearsal:
                 rehearsal.debug(gdb_flag.listen(args.gdb, target, link, stack))
     tally = f"{failing} of {count(len(findings), 'finding')} still there on {printable(args.target)}"
-    console.line(tally + f"; {unknown} could not be replayed" * bool(unknown))
+    console.line(tally + (f"; {unknown} could not be replayed" if unknown else ""))
     return 1 if failing else 2 if unknown else 0

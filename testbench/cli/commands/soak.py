@@ -106,8 +106,8 @@ def run(args: argparse.Namespace) -> int:
     for number, report in enumerate(result.workers, 1):
         if report.epochs:
             totals = f"{count(len(report.epochs), 'epoch')}, {count(report.errors, 'error')}"
-            totals += f" ({count(report.timeouts, 'timeout')})" * bool(report.timeouts)
-            totals += ", then it dropped out" * bool(report.failure)
+            totals += f" ({count(report.timeouts, 'timeout')})" if report.timeouts else ""
+            totals += ", then it dropped out" if report.failure else ""
             print(f"\nworker {number}, {printable(report.target)}: {totals}")
             print(f"  latency: {_latency(report)}\n  free memory: {_memory(report)}", flush=True)
         if report.failure:

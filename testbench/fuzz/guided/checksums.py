@@ -4,6 +4,7 @@ Nothing is known of their algorithm. The firmware computes the right value, and 
 """
 
 from collections import Counter
+from collections.abc import Iterator
 
 from testbench.emulator.instruments import CONSTANT, RANGE, Comparison, Goal
 from testbench.fuzz.guided.places import numbers
@@ -32,7 +33,8 @@ class Checksums:
 
         def is_covered(offset: int) -> bool:
             changed = body[:offset] + bytes([body[offset] ^ 1]) + body[offset + 1 :]
-            sides = [each[3:5] for each in snapshots.trace(at, last, changed) if each[:2] == site]
+            traced = snapshots.trace(at, last, changed)
+            sides = [(each.left, each.right) for each in traced if (each.pc, each.caller) == site]
             return any(goal.value in pair for pair in sides) and (goal.value, goal.value) not in sides
 
         for first, step in (span.stop, 1), (span.start - 1, -1), (len(body) - 1, -1):
@@ -41,17 +43,20 @@ class Checksums:
                 self._sites.add(site)
                 return
 
+    def _of_checksums(self, traced: list[Comparison]) -> Iterator[Comparison]:
+        return (each for each in traced if (each.pc, each.caller) in self._sites)
+
     def are_passed(self, traced: list[Comparison]) -> bool:
         """Whether the traced body has a right checksum, which a change would spoil."""
-        return bool(self._sites) and any(each[3] == each[4] and each[:2] in self._sites for each in traced)
+        return bool(self._sites) and any(each.left == each.right for each in self._of_checksums(traced))
 
     def mended(self, snapshots: SnapshotChain, at: int, last: int, body: bytes) -> bytes:
         """One that covers another is checked first, and is spoilt again when the inner one is mended."""
         for _ in range(2 * len(self._sites) - 1):
-            wrong = [each[3:5] for each in snapshots.trace(at, last, body) if each[:2] in self._sites]
+            sides = [(each.left, each.right) for each in self._of_checksums(snapshots.trace(at, last, body))]
             choices = (
                 place.write(wanted)
-                for left, right in reversed(wrong)
+                for left, right in reversed(sides)
                 if left != right
                 for have, wanted in ((left, right), (right, left))
                 for place in numbers(body, have, wanted)

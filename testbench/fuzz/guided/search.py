@@ -1,4 +1,25 @@
-"""The searches that an emulator allows beside conversations, and each one's share of the time."""
+"""The searches that an emulator allows beside conversations, and each one's share of the time.
+
+Theory of operation. The fuzzer asks `activity` whose turn it is, and then does one piece of that work.
+
+    Activity        One piece                                            Gives
+    CONVERSATIONS   a generated or mutated case, through the rig         a result
+    SHORT_CASES     a batch of bodies for one request, from a snapshot   candidates
+    COMPARISONS     one case, traced and changed by the solver           candidates
+    TIMINGS         a case with an interrupt placed, through the rig     a result
+
+Only the rig judges. A candidate is a short case that stopped the firmware, reached new code or passed a
+comparison, and the fuzzer plays it as a conversation before anything else. If that confirms a new edge or a
+passed comparison, the case comes back through `add`, and joins three queues: to be solved, to be followed by
+other requests, and to have interrupts placed in it. So what one activity finds feeds all the others.
+
+The activities take turns by deficit round robin. Each round credits an activity with its share, and it runs
+until the credit is spent; an overdraft is carried into later rounds. Work is reckoned from counts of
+requests, instructions and comparisons, never from a clock, so a seed repeats a run on any machine.
+
+The queue of the solver is ordered by cost, since a case is run again for every try. One that is not solved
+in its time goes back at a higher cost, with twice the time.
+"""
 
 import random
 from collections import Counter, deque
@@ -16,13 +37,19 @@ from testbench.fuzz.guided.places import with_largest_lengths
 from testbench.fuzz.guided.snapshot_chain import Candidate, SnapshotChain, Tally, plain
 from testbench.fuzz.guided.solver import EARLIER, ComparisonSolver
 from testbench.fuzz.guided.timing import Timings
+from testbench.fuzz.tuning import TUNING
 
 
 class Activity(Enum):
     CONVERSATIONS, SHORT_CASES, COMPARISONS, TIMINGS = range(4)
 
 
-_SHARES = dict(zip(Activity, (4, 1, 5, 2), strict=True))
+_SHARES = {
+    Activity.CONVERSATIONS: TUNING.conversation_share,
+    Activity.SHORT_CASES: TUNING.short_case_share,
+    Activity.COMPARISONS: TUNING.comparison_share,
+    Activity.TIMINGS: TUNING.timing_share,
+}
 _WATCHED = Activity.COMPARISONS, Activity.TIMINGS
 _BATCH, _BATCH_INSTRUCTIONS = 256, 3_000_000  # at most, for the short cases from one chain of snapshots
 _LENGTHS = 16  # of those, at most, have a length at its largest
@@ -95,7 +122,8 @@ class GuidedSearch:
         result is solved at once, and its later ones ever later, so that no function holds up the rest.
         """
         self._new.append(case)
-        self._storing += [case] * (0 if has_new_edge else _FOLLOW_UPS)
+        if not has_new_edge:
+            self._storing += [case] * _FOLLOW_UPS
         call = call if case == plain(case) else None  # without its damage, it may not get as far
         weight = min(self._calls[call] + (not call[1]), _CALL_PRIORITY) if call else _CALL_PRIORITY
         self._calls[call] += 1
@@ -129,7 +157,8 @@ class GuidedSearch:
             is_possible = self._takes_interrupts if activity is Activity.TIMINGS else bool(self._corpus)
             if is_possible or activity is Activity.CONVERSATIONS:
                 is_routine = activity is Activity.COMPARISONS and not self._has_much_to_solve()
-                self._credit[activity] += _TURN * _SHARES[activity] / (5 if is_routine else 1)
+                divisor = TUNING.routine_divisor if is_routine else 1
+                self._credit[activity] += _TURN * _SHARES[activity] / divisor
         self._instruments.watch(self._activity in _WATCHED)
         return self._activity
 
@@ -137,19 +166,19 @@ class GuidedSearch:
         """None if the case that was looked at has no moment for an interrupt."""
         if not self._timed:
             rng = self._rng
-            if self._untimed and rng.random() < 0.7:
+            if self._untimed and rng.random() < TUNING.time_new_case:
                 case = self._untimed.popleft()
+            elif self._corpus and rng.random() < TUNING.time_corpus_case:
+                case = self._corpus.choose()
             else:
-                case = (
-                    self._corpus.choose() if self._corpus and rng.random() < 0.5 else self._generator.case()
-                )
+                case = self._generator.case()
             self._timed += self._timings.of(plain(case)[:MAX_ACTIONS])
             self.note_conversation()
         return self._timed.popleft() if self._timed else None
 
     def short_cases(self) -> list[Candidate]:
         """One batch: what may follow a new case, or else a request of the corpus, mutated."""
-        if self._unfollowed and self._rng.random() < 0.7:
+        if self._unfollowed and self._rng.random() < TUNING.follow_new_case:
             self._follow(self._unfollowed.pop())
         else:
             self._mutate(self._corpus.choose())
@@ -172,16 +201,15 @@ class GuidedSearch:
         if not snapshots.bodies:
             return
         at = max(rng.choices(range(len(snapshots.bodies)), k=2))
-        last = len(snapshots.bodies) - 1 if rng.random() < 0.2 else at
+        last = len(snapshots.bodies) - 1 if rng.random() < TUNING.keep_later_requests else at
         body = original = snapshots.bodies[at]
         bodies = list(islice(with_largest_lengths(body, self._runner.grammar.strings(body)), _LENGTHS))
-        for _ in range(
-            min(_BATCH, 1 + _BATCH_INSTRUCTIONS // (1 + sum(snapshots.instructions[at : last + 1])))
-        ):
+        instructions = sum(snapshots.instructions[at : last + 1])
+        for _ in range(min(_BATCH, 1 + _BATCH_INSTRUCTIONS // (1 + instructions))):
             chance = rng.random()
-            mutate = generator.with_other_value if chance < 0.1 else generator.with_other_bytes
-            bodies.append(body := mutate(body if chance > 0.7 else original))
-        if checksums and rng.random() < 0.5:
+            mutate = generator.with_other_value if chance < TUNING.other_value else generator.with_other_bytes
+            bodies.append(body := mutate(body if chance > 1 - TUNING.stack_mutations else original))
+        if checksums and rng.random() < TUNING.mend_checksums:
             self._instruments.watch(True)
             if checksums.are_passed(snapshots.trace(at, last, original)):
                 bodies = [checksums.mended(snapshots, at, last, body) for body in bodies]
@@ -190,10 +218,10 @@ class GuidedSearch:
     def comparisons(self) -> list[Candidate]:
         """One case solved: the cheapest that has not been, or else any, with more requests after it."""
         rng = self._rng
-        if self._storing and (not self._unsolved or rng.random() < 0.2):
+        if self._storing and (not self._unsolved or rng.random() < TUNING.solve_after_store):
             case = self._continued(self._storing.pop(rng.randrange(len(self._storing))))
             self._solve(SnapshotChain(self._runner, case, self.tally), False, 1)
-        elif self._unsolved and rng.random() < 0.9:
+        elif self._unsolved and rng.random() < TUNING.solve_unsolved:
             entry = heappop(self._unsolved)
             snapshots = SnapshotChain(self._runner, entry.case, self.tally)
             if not self._solve(snapshots, False, entry.turns):
@@ -204,8 +232,9 @@ class GuidedSearch:
             self._solved_again += 1
             if self._solved_again % _ROUND == 0:
                 self._solver.forget()
-            case = rng.choice(self._new) if self._new and rng.random() < 0.7 else self._corpus.choose()
-            thorough = rng.random() < 0.3
+            takes_new = self._new and rng.random() < TUNING.solve_new_again
+            case = rng.choice(self._new) if takes_new else self._corpus.choose()
+            thorough = rng.random() < TUNING.solve_thoroughly
             case = case if thorough else self._continued(case)
             self._solve(SnapshotChain(self._runner, case, self.tally), thorough, 2)
         return self._candidates()

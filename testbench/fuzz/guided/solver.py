@@ -1,9 +1,22 @@
 """Gets past comparisons that chance would not.
 
-It traces what the firmware compares while it serves a request. Where one side of a comparison stands in the
-request, or in an earlier one, it puts the other side there. If the two then come out equal, it traces that
-case in turn, with or without new coverage: so it walks along a `strcmp` byte by byte, and through both halves
-of a 64-bit key.
+Theory of operation. Firmware mostly compares the bytes of a request as they came, so nothing is solved
+symbolically: the solver looks for one side of a comparison in the input, and puts the other side there.
+
+1. Trace. The request runs from its snapshot, and the emulator logs both sides of each comparison.
+2. Choose (`_open`). The unequal ones are left, less those that the last step has already seen and those that
+   look like a checksum's loop. Rare code comes first.
+3. Find (`_goals`). `Places` says where the one side may stand, in this request or in one of the `EARLIER`.
+4. Try (`_try`). A batch puts the other side at each place, until the emulator sees the `Goal`: the same
+   instruction, caller and history, now equal. Checksums inside the body are mended first.
+5. Go deeper (`_follow`). The body that passed is traced in turn, depth first, with or without new coverage,
+   and the bytes that it has fixed stay fixed. So it walks along a `strcmp` byte by byte, and through both
+   halves of a 64-bit key.
+
+It judges nothing. A body that reaches new code, stops the firmware or ends a long chain becomes a candidate.
+
+Three limits keep it finite: a goal has `_TRIES`, a site pays for each try from an allowance, and a case has
+its time. A chain that the time cuts short is kept, and the next call for that case goes on with it.
 """
 
 import random
@@ -53,7 +66,7 @@ class _Step(NamedTuple):
 
     def is_other_half(self, comparison: Comparison) -> bool:
         """Where halves are compared with no branch between them, each must be passed again with the other."""
-        pc, kind = comparison[0], comparison[5]
+        pc, kind = comparison.pc, comparison.kind
         return bool((kind | self.kind) & _ARITHMETIC) and 0 < abs(pc - self.goal.pc) <= _NEAR
 
 
@@ -70,12 +83,13 @@ def _without_churn(traced: list[Comparison]) -> list[Comparison]:
     The search of a table holds one side still, and `memcmp` goes on only while the two are equal.
     """
     lefts, rights = defaultdict(set), defaultdict(set)
-    for pc, caller, _, left, right, _, streak in traced:
-        if not streak:
-            lefts[pc, caller].add(left)
-            rights[pc, caller].add(right)
+    for each in traced:
+        if not each.streak:
+            site = each.pc, each.caller
+            lefts[site].add(each.left)
+            rights[site].add(each.right)
     churning = {site for site in lefts if min(len(lefts[site]), len(rights[site])) >= _CHURN}
-    return [each for each in traced if each[:2] not in churning]
+    return [each for each in traced if (each.pc, each.caller) not in churning]
 
 
 def _offset(place: Place, difference: int, value: int) -> bytes:
@@ -111,7 +125,7 @@ class ComparisonSolver:
     def solve(self, snapshots: SnapshotChain, thorough: bool, used: Callable[[], float]) -> bool:
         """The last request first. What is found goes into the tally's candidates.
 
-        Unless it is to be `thorough`, it passes over the comparisons that seldom guard anything. `used` gives
+        Unless it is to be `thorough`, it skips the comparisons that seldom decide anything. `used` gives
         the part of its time that is gone. Returns whether that was enough; if not, another call goes on.
         """
         self._thorough = thorough
@@ -150,22 +164,25 @@ class ComparisonSolver:
     def _is_kept(self, pc: int, value: int) -> bool:
         kept = self._kept.setdefault(pc, set())
         is_new = value not in kept and len(kept) < _KEPT
-        kept.update([value] * is_new)
+        if is_new:
+            kept.add(value)
         return is_new
 
     def _open(self, step: _Step, traced: list[Comparison]) -> list[Comparison]:
         """Those that are left to pass. Rare code comes first, then late code, which is past the parser."""
-        self._passed.update(each[:4] for each in traced if each[3] == each[4])
-        self._traces.update({each[0] for each in traced})
+        self._passed.update(
+            (each.pc, each.caller, each.history, each.left) for each in traced if each.left == each.right
+        )
+        self._traces.update({each.pc for each in traced})
         unequal = [
             each
             for each in (traced if self._thorough else _without_churn(traced))
-            if each[3] != each[4]
+            if each.left != each.right
             and (each not in step.before or step.is_other_half(each))
-            and not (each[5] & CONSTANT and each[6] >= _REPEATS)
+            and not (each.kind & CONSTANT and each.streak >= _REPEATS)
         ]
-        order = {pc: index for index, pc in enumerate(dict.fromkeys(each[0] for each in unequal))}
-        return sorted(unequal, key=lambda each: (self._traces[each[0]], -order[each[0]]))
+        order = {pc: index for index, pc in enumerate(dict.fromkeys(each.pc for each in unequal))}
+        return sorted(unequal, key=lambda each: (self._traces[each.pc], -order[each.pc]))
 
     def _deeper(
         self,
@@ -179,7 +196,7 @@ class ComparisonSolver:
         traced = snapshots.trace(step.at, last, step.body)
         before, has_checksum = frozenset(traced), self.checksums.are_passed(traced)
         for comparison in self._open(step, traced):
-            pc, caller, _, _, _, kind, streak = comparison
+            pc, caller, kind, streak = comparison.pc, comparison.caller, comparison.kind, comparison.streak
             for source, places in sources:
                 site = pc, caller, streak, source.at == last, bool(step.place)
                 if self._spent[site] >= self._allowance:
@@ -232,7 +249,7 @@ class ComparisonSolver:
         mend: Callable[[bytes], bytes],
     ) -> tuple[Place, bytes] | None:
         """The place that reaches the goal, if one does, and the body with its value there."""
-        *_, kind, streak = comparison
+        kind, streak = comparison.kind, comparison.streak
         bodies = [mend(place.write(goal.value)) for place in places]
         if not (reached := snapshots.run(at, last, bodies, goal)):
             return None

@@ -163,9 +163,9 @@ class MessageListener(Listener):
         if isinstance(found, Frame):
             text = f"the {sender} sent {self.protocol.describe(found.payload, spot[0])}"
             return Violation(*spot, ViolationKind.MALFORMED, text)
-        room = f" (the listener's buffer holds {self._buffer:,})" * (found.reason is Drop.TOO_LARGE)
+        room = f" (the listener's buffer holds {self._buffer:,})" if found.reason is Drop.TOO_LARGE else ""
         meant = self.protocol.read(found.payload, spot[0]) if found.payload else None
-        text = f"from the {sender}, {found}{room}" + f"; it reads as {meant}" * bool(meant)
+        text = f"from the {sender}, {found}{room}" + (f"; it reads as {meant}" if meant else "")
         return Violation(*spot, ViolationKind(found.reason.value), text)
 
     def _request(self, spot: Spot, message: Message) -> None:

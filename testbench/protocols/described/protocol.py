@@ -92,9 +92,8 @@ class DescribedProtocol(MessageProtocol):
                     fits.append((shape, shape.layout.parse(payload)))
                 except ValueError as error:
                     if shape.layout.start and not problem:
-                        problem = (
-                            f"it starts like {shape.name}{' reply' * (shape.role is Role.REPLY)}, but {error}"
-                        )
+                        role = " reply" if shape.role is Role.REPLY else ""
+                        problem = f"it starts like {shape.name}{role}, but {error}"
         if not fits:
             raise ValueError(problem or "not in the description")
         if len(fits) > 1:  # ranges can tell two requests apart, as they do a device's registers

@@ -211,7 +211,7 @@ class ConsoleDecoder(Decoder):
         while True:
             is_frame = buffer.startswith((START, MORE), at)
             limit = at + (_LINE_ROOM if is_frame else NOISE_SAMPLE)
-            stop = _STOP.search(buffer, at + max(2 * is_frame, self._searched), limit + 1)
+            stop = _STOP.search(buffer, at + max(2 if is_frame else 0, self._searched), limit + 1)
             if stop and stop.start() < limit:
                 end = stop.end() if stop[0] == b"\n" else stop.start()
             elif len(buffer) > limit:

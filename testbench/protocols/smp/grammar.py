@@ -159,7 +159,7 @@ class SmpGenerator(Generator):
             self._action("file-status", name=name),
             self._action("file-hash", name=name, type=rng.choice(_WORDS["type"]), off=rng.randrange(3)),
         ]
-        return uploads * ("file" in self._named) + rng.sample(after, 2)
+        return (uploads if "file" in self._named else []) + rng.sample(after, 2)
 
     def case(self) -> Case:
         rng = self._rng

@@ -61,7 +61,7 @@ class Layout:
         if culprit.value:
             sought = where if culprit.at is None else where[culprit.at : culprit.at + len(culprit.value)]
             at = self.payload.find(culprit.value, sought.start, sought.stop)
-            where = range(at, at + len(culprit.value) * (at >= 0))
+            where = range(at, at + (len(culprit.value) if at >= 0 else 0))
         if where:
             self.mark(where, culprit.why)
         return bool(where)

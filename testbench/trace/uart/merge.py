@@ -83,7 +83,9 @@ def _of_both(signal: Signal, protocol: WireProtocol) -> Iterator[_Sent]:
             continue
         direction = next(iter(piece.turns)) if len(piece.turns) == 1 else due if piece.is_frame else _DEVICE
         is_guess = piece.is_frame and not piece.turns
-        note = "the next frame is no message, and is put down to the end whose turn it was" * is_guess
+        note = (
+            "the next frame is no message, and is put down to the end whose turn it was" if is_guess else ""
+        )
         yield from (_Sent(signal, each, direction) for each in guards)
         guards.clear()
         yield (sent := _Sent(signal, piece, direction, note))

@@ -42,7 +42,7 @@ def title(signal: Signal, among: list[Signal]) -> str:
     """What a flag calls a signal: its name if no other has that, and else its file."""
     is_unique = signal.name and sum(other.name == signal.name for other in among) == 1
     is_alone = sum(other.path == signal.path for other in among) == 1
-    return signal.name if is_unique else str(signal.path) + f":{signal.name}" * (not is_alone)
+    return signal.name if is_unique else str(signal.path) + (f":{signal.name}" if not is_alone else "")
 
 
 def assign(
@@ -53,16 +53,36 @@ def assign(
     Raises:
         UsageError: A flag names no signal, or the messages leave a choice. It says which flag settles that.
     """
-    chosen = {sender: _named(signals, sender, name) for sender, name in named.items()}
-    if len(set(chosen.values())) < len(chosen) or (Sender.BOTH in chosen and len(chosen) > 1):
-        raise UsageError("a signal has one sender; for one with both directions, give --from-both alone")
+    chosen = _by_flags(signals, named)
     rest = [signal for signal in signals if signal not in chosen.values()]
     if Sender.BOTH in chosen or len(chosen) == len(_OTHER) or (chosen and not rest):
         return chosen
     if chosen and len(rest) == 1:
-        return chosen | {_OTHER[next(iter(chosen))]: rest[0]}
+        return _with_other(chosen, rest[0])
+    return _by_messages(signals, {signal: _tally(signal, protocol) for signal in rest}, protocol, chosen)
 
-    tallies = {signal: _tally(signal, protocol) for signal in rest}
+
+def _by_flags(signals: list[Signal], named: Mapping[Sender, str]) -> dict[Sender, Signal]:
+    chosen = {sender: _named(signals, sender, name) for sender, name in named.items()}
+    if len(set(chosen.values())) < len(chosen) or (Sender.BOTH in chosen and len(chosen) > 1):
+        raise UsageError("a signal has one sender; for one with both directions, give --from-both alone")
+    return chosen
+
+
+def _with_other(chosen: dict[Sender, Signal], signal: Signal) -> dict[Sender, Signal]:
+    """The one sender that is known, and `signal` as the other."""
+    [known] = chosen
+    return chosen | {_OTHER[known]: signal}
+
+
+def _by_messages(
+    signals: list[Signal],
+    tallies: dict[Signal, Counter[Sender]],
+    protocol: WireProtocol,
+    chosen: dict[Sender, Signal],
+) -> dict[Sender, Signal]:
+    """Completes what is `chosen`, from the `tallies` of the signals that no flag names."""
+    chosen, rest = dict(chosen), list(tallies)
     senders = {signal: _sender(tally) for signal, tally in tallies.items()}
     for sender in _OTHER:
         fitting = [signal for signal in rest if senders[signal] is sender]
@@ -72,7 +92,7 @@ def assign(
     if len(chosen) == len(_OTHER) or (chosen and len(signals) == 1):
         return chosen
     if len(talking) == 1 and chosen and len(signals) == len(_OTHER) and senders[talking[0]] not in chosen:
-        return chosen | {_OTHER[next(iter(chosen))]: talking[0]}  # as with a device that echoes requests
+        return _with_other(chosen, talking[0])  # as with a device that echoes requests
     if len(talking) == 1 and not chosen and senders[talking[0]] is Sender.BOTH:
         return {Sender.BOTH: talking[0]}
     raise _ambiguity(signals, tallies, protocol, chosen)
@@ -111,7 +131,8 @@ def _ambiguity(
     for signal, tally in islice(tallies.items(), _SIGNALS_LISTED):
         facts = [count(len(signal.data), "byte")]
         facts += [f"{count(number, 'message')} that {_can_send(sender)}" for sender, number in tally.items()]
-        facts += ["no message"] * (not tally)
+        if not tally:
+            facts.append("no message")
         if signal.errors:
             facts.append(
                 f"{len(signal.errors):,} framing or parity errors, so check the baud rate and parity"

@@ -76,7 +76,11 @@ class LengthPrefix(ChecksummedFraming):
         return ((size + self._counted) % (1 << 8 * self._width)).to_bytes(self._width, self._byte_order)
 
     def _checked(self, length: bytes, payload: bytes) -> bytes:
-        return self.start * ("start" in self._covered) + length * ("length" in self._covered) + payload
+        return (
+            (self.start if "start" in self._covered else b"")
+            + (length if "length" in self._covered else b"")
+            + payload
+        )
 
     def encode(self, payload: bytes, damages: Sequence[Damage] = ()) -> bytes:
         if len(payload) > self.max_payload:

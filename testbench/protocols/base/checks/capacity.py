@@ -195,7 +195,7 @@ def nested_frame(rig: MessageRig) -> str | None:
             return (inner + fill(length))[: max(0, length - len(inner))] + inner
 
         # With a wrong checksum, no answer to the outer frame can be taken for one to the inner.
-        damages = [Damage(DamageKind.CRC, value=1)] * bool(protocol.framing.checksum_size)
+        damages = [Damage(DamageKind.CRC, value=1)] if protocol.framing.checksum_size else []
         if not damages and not any(rig.samples.of_size(size, nested)):
             raise Skip("no request can hold the bytes of a frame")
         rig.send(rig.samples.oversized(size, nested), *damages)

@@ -35,7 +35,7 @@ def _outside(rig: MessageRig, field: Field) -> list[Any]:
     if field.is_data:
         sizes = field.low - 1, field.high + 1
         return [field.holding(rig.samples.pattern(n)) for n in sizes if 0 <= n <= rig.protocol.max_payload]
-    values = [field.low - 1, field.high + 1, *field.limits] + [math.nan, math.inf] * field.is_float
+    values = [field.low - 1, field.high + 1, *field.limits] + ([math.nan, math.inf] if field.is_float else [])
     return [value for value in dict.fromkeys(values) if not field.accepts(value)]
 
 

@@ -179,7 +179,7 @@ def buffer_size(rig: MinRpcRig) -> str:
         rig.fail(f"a buffer of {advertised:,} bytes", f"it is {size}")
     if capacity.answered > capacity.served:
         raise _not_read_back(capacity.answered)
-    return size + "; a larger payload did harm, which over-limit shows" * bool(capacity.overflow)
+    return size + ("; a larger payload did harm, which over-limit shows" if capacity.overflow else "")
 
 
 def _too_large(rig: MinRpcRig) -> int:

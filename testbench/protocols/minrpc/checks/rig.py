@@ -224,7 +224,7 @@ class MinRpcRig(Rig):
 
     def _topic(self, exchange: Exchange) -> str:
         padded = self._expected.clause in (1, 5) and any(d.harm == DamageKind.PAD for d in exchange.damages)
-        return self._expected.topic + " with padding" * padded
+        return self._expected.topic + (" with padding" if padded else "")
 
     def _reply_size(self, exchange: Exchange) -> int:
         request = (exchange.payload or b"")[HEADER_SIZE:]

@@ -42,7 +42,7 @@ _NAME_OVERHEAD = 100  # ample for the rest of a request that holds a name
 @CHECKS.add(Risk.VALID)
 def standard_globals(rig: MinRpcRig) -> None:
     """The globals that every host needs are there, and answer."""
-    needed = [packets.MODULE_GET_FUNCTION] + [packets.MAX_PACKET_SIZE] * rig.link.traits.framed
+    needed = [packets.MODULE_GET_FUNCTION] + ([packets.MAX_PACKET_SIZE] if rig.link.traits.framed else [])
     for name in needed:
         if not (handle := handle_of(rig.ask(lookup(name)))):
             rig.fail(f"a handle for {name}", "the device has no such function")

@@ -92,7 +92,7 @@ class ArgumentMaker:
         tensors = [
             TensorType(dtype, ("n",) * rng.choice(ranks)) for _ in range(rng.choice([1, 1, 2, 3, 3, 4]))
         ]
-        return Signature(name, (*tensors, *scalars * (rng.random() < 0.2)))
+        return Signature(name, (*tensors, *(scalars if rng.random() < 0.2 else ())))
 
     def _letters(self, signature: Signature) -> dict[str, int]:
         """Unlike letters are often equal too, since a function may ask for more than its signature says."""

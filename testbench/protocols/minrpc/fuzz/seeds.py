@@ -71,7 +71,8 @@ class _Recording:
                     self._memory.blocks[handle] = Block(handle, size)
                 elif handle and code == Code.GetGlobalFunc:
                     self._names.pop(handle, None)
-                self.seeds.cases.append((Action(CLASSIC.encode(request), BLOCKS[0] * (size is not None)),))
+                binds = "" if size is None else BLOCKS[0]
+                self.seeds.cases.append((Action(CLASSIC.encode(request), binds),))
 
     def _argument(self, value: Value) -> Argument:
         if not isinstance(value, TensorRef):

@@ -19,7 +19,9 @@ def outcome(rig: SmpRig) -> str:
     replies = (rig.protocol.read(payload, Direction.TO_HOST) for payload in rig.answers)
     words = ("unreadable" if not r else r.name if r.role is Role.ERROR else "served" for r in replies)
     runs = [(word, len(list(run))) for word, run in groupby(words)]
-    return ", then ".join(word + f" {times} times" * (times > 1) for word, times in runs) or "no reply"
+    return (
+        ", then ".join(word + (f" {times} times" if times > 1 else "") for word, times in runs) or "no reply"
+    )
 
 
 def is_as_usual(rig: SmpRig, name: str) -> bool:
