@@ -59,7 +59,7 @@ def fuzzed_conversations(elf):
     try:
         from testbench.fuzz.case_runner import CaseRunner
     except ImportError:  # the release that this is measured against
-        from testbench.fuzz.runner import Player as CaseRunner
+        from testbench.fuzz.player import Player as CaseRunner
 
     with testbench.open_link(elf) as link, tempfile.TemporaryDirectory() as out:
         fuzzer = Fuzzer(CaseRunner(link, timeout=2), Plan(Path(out), guided=False), "0")
