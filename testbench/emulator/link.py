@@ -128,6 +128,10 @@ class EmulatorLink(Link):
         """Whether a `read` would return without running the firmware."""
         return bool(self.open_machine().output or self._runner.progress.end)
 
+    def preempt(self, byte: int, instructions: int) -> None:
+        self.open_machine()
+        self.instruments.preempt(byte, instructions)
+
     def wake(self) -> None:
         """Something has been changed from outside, which may end the firmware's idleness or its spin."""
         progress = self._runner.progress

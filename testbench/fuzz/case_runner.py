@@ -89,9 +89,9 @@ class CaseRunner:
         """Returns the reply, if one came. Raises `Forbidden` if nothing was sent."""
         self.fresh = False
         if action.timing:
-            if not self.instruments:
+            if not (emulator := self.rig.link.emulator):
                 raise Forbidden("only the emulator can place its interrupt")
-            self.instruments.preempt(*action.timing)
+            emulator.preempt(*action.timing)
         return self.sender.perform(action)
 
     def _step(self, action: Action, at: int, result: CaseResult) -> bool:

@@ -64,6 +64,9 @@ class Emulator(Protocol):
     def coverage(self) -> Any: ...
     def assumptions(self, ever: bool = False) -> tuple[str, ...]: ...
 
+    def preempt(self, byte: int, instructions: int) -> None:
+        """As `Instruments.preempt`, but through the link, where `replay --gdb` notes what it must repeat."""
+
     def take_restart(self) -> Stop | None:
         """Where the firmware has restarted itself, if it has since the last call."""
 
