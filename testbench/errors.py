@@ -36,7 +36,7 @@ class Stop:
     @property
     def halted(self) -> bool:
         """Whether only a reset brings it back. A UART that overran has just lost bytes."""
-        return self.kind != "overrun" and not self.restarted
+        return self.kind not in ("overrun", "late") and not self.restarted
 
     @property
     def restarted(self) -> bool:

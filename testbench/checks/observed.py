@@ -17,22 +17,28 @@ class Observed:
     accepted: The requests, but for the ping, that the device has carried out.
     refused: Those that it has refused though they were valid, each with its first error.
     resync: How it resynchronises, once that has shown.
+    suspicious: What an emulator has seen that the chip allows, but that is probably a mistake.
     """
 
     accepted: set[str] = field(default_factory=set)
     refused: dict[str, str] = field(default_factory=dict)
     resync: Resync | None = None
+    suspicious: tuple[str, ...] = ()
 
     def __or__(self, other: "Observed") -> "Observed":
         resync = Resync.HUNTS if other.resync is Resync.HUNTS else self.resync or other.resync
-        return Observed(self.accepted | other.accepted, other.refused | self.refused, resync)
+        suspicious = tuple(dict.fromkeys(self.suspicious + other.suspicious))
+        return Observed(self.accepted | other.accepted, other.refused | self.refused, resync, suspicious)
 
     @property
     def never_accepted(self) -> dict[str, str]:
         return {name: error for name, error in self.refused.items() if name not in self.accepted}
 
     def warnings(self) -> list[str]:
-        return [f"never accepted: {name}, which got {error}" for name, error in self.never_accepted.items()]
+        refusals = (
+            f"never accepted: {name}, which got {error}" for name, error in self.never_accepted.items()
+        )
+        return [*refusals, *self.suspicious]
 
     def doubt(self) -> str:
         """Why a run with no failure is no pass. Empty if it is one."""

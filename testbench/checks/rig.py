@@ -18,7 +18,7 @@ from testbench.checks.matching import Matcher
 from testbench.checks.observed import Observed
 from testbench.checks.transcript import Exchange, Transcript
 from testbench.errors import DeviceError, Stop
-from testbench.links.base import Link
+from testbench.links.base import Link, start_afresh
 from testbench.links.channel import Channel
 from testbench.links.deadline import SLOWEST_BYTE, Deadline
 from testbench.wire.damage import Damage, damage_line
@@ -185,7 +185,7 @@ class Rig(ABC):
                     return False
             if not traits.resettable:
                 raise problem
-        self.link.reset()
+        start_afresh(self.link)
         self.begin()
         return True
 
@@ -248,6 +248,8 @@ class Rig(ABC):
         else:
             replies = self._collect(exchange, Matcher(expected + later), self._transmit(exchange, split))
         self.require_no_restart()
+        if emulator := self.link.emulator:
+            self.observed.suspicious = emulator.warnings()
         return replies[0] if holds_a_frame else None
 
     def require_no_restart(self) -> None:

@@ -153,6 +153,7 @@ class Instruments:
             machine.cycles(_PING_TIME + 2 * batch.gap),
             len(cases),
             len(batch.steps),
+            batch.gap > 0,
             goal,
         )
         done = self._library.core_run_batch(self._core, ctypes.byref(arguments))

@@ -27,6 +27,7 @@ class Snapshot:
     owner: object
     machine: MachineState
     progress: Progress
+    stored: tuple[int, int]
 
 
 def _virtual_wait(timeout: float) -> float:
@@ -153,12 +154,12 @@ class EmulatorLink(Link):
         return whereabouts.after_no_answer(machine, printed)
 
     def take_restart(self) -> Stop | None:
-        return self.machine.take_restart()
+        return self._runner.take_restart()
 
     def diagnose(self) -> Stop | None:
         found = self._runner.progress.end
         if not (found or self._closed):
-            found = self._runner.look_ahead() or self.machine.restart
+            found = self._runner.progress.restart or self._runner.look_ahead()
             if not found and (lost := self.machine.status.lost - self._runner.progress.lost_before):
                 summary = f"overrun: {lost:,} of the host's bytes were lost, as the UART was not read in time"
                 return Stop("overrun", summary)
@@ -168,21 +169,35 @@ class EmulatorLink(Link):
         """What has been assumed of registers on the way to this moment, or with `ever` on any way."""
         return tuple(self._runner.assumed) if ever else self._runner.progress.assumptions
 
+    def warnings(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self._runner.warnings.values()))
+
     def reset(self) -> None:
+        """As the reset pin does, this keeps flash. If nothing was stored, the boot's snapshot will do."""
+        if self.open_machine().stored == self._booted.stored:
+            self.rewind()
+        else:
+            self._boot_again(self.machine.controls.uart)
+
+    def rewind(self) -> None:
         self.restore(self._booted)
 
+    def _boot_again(self, uart: int | None, at_reset: Callable[[], None] | None = None) -> None:
+        self.machine.clear_line()
+        self.machine.reset(ResetCause.PIN)
+        if at_reset:
+            at_reset()
+        self._runner.boot(uart)
+
     def reboot(self, at_reset: Callable[[], None] | None = None) -> None:
-        """Run the boot again, with whatever hooks there are now. From then on, `reset` leads to its end.
+        """Run the boot again, with whatever hooks and flash there are now. `reset` then leads to its end.
 
         A debugger gives `at_reset`, which is called before the first instruction. The UART is then not
         looked for again, since that can take two boots.
         """
-        self.restore(self._first_boot)
-        self.machine.take_output()
-        self.machine.reset(ResetCause.PIN)
-        if at_reset:
-            at_reset()
-        self._runner.boot(self.machine.controls.uart if at_reset else self._uart)
+        if self.open_machine().stored == self._first_boot.stored:  # so that the time is the same too
+            self.restore(self._first_boot)
+        self._boot_again(self.machine.controls.uart if at_reset else self._uart, at_reset)
         self._booted = self.snapshot()
 
     def forget_reboot(self) -> None:
@@ -197,7 +212,8 @@ class EmulatorLink(Link):
         return self
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(self._runner, self.open_machine().save(), self._runner.progress.copy())
+        machine = self.open_machine()
+        return Snapshot(self._runner, machine.save(), self._runner.progress.copy(), machine.stored)
 
     def restore(self, snapshot: Snapshot) -> None:
         """Go back to `snapshot`, with the bytes that were then in flight. Coverage is kept."""

@@ -13,7 +13,7 @@ from testbench.fuzz.grammar import Lacking
 from testbench.fuzz.guided.timing import every_placement, play_fairly, untimed
 from testbench.fuzz.protocol import FuzzProtocol
 from testbench.fuzz.race import Race
-from testbench.links.base import Link, protocol_of
+from testbench.links.base import Link, protocol_of, start_afresh
 from testbench.trace.taps import LoggingLink
 from testbench.wire.protocol import BUFFER
 
@@ -42,7 +42,7 @@ def replay(
     grammar = FuzzProtocol.of(protocol).grammar()
     for each in filter(None, (link, against)):
         if each.traits.disposable:
-            each.reset()
+            start_afresh(each)
         runners.append(CaseRunner(each, timeout, unsafe, finding.may_call))
         for name in finding.may_call:  # without it the case would pass, having called nothing
             if any(grammar.mentions(action.packet or b"", name) for action in finding.case):
@@ -71,7 +71,7 @@ def _with_failing_timing(finding: Finding, link: Link, timeout: float) -> Case:
             f"this finding places an interrupt, which only the emulator can do. {link.traits.name} is not"
             " emulated: give --target a firmware file"
         )
-    link.reset()
+    start_afresh(link)
     runner, plain = CaseRunner(link, timeout, may_call=finding.may_call), untimed(finding.case)
     if isinstance(play_fairly(runner, finding.case).failure, Race):
         return finding.case

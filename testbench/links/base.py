@@ -67,6 +67,12 @@ class Emulator(Protocol):
     def preempt(self, byte: int, instructions: int) -> None:
         """As `Instruments.preempt`, but through the link, where `replay --gdb` notes what it must repeat."""
 
+    def warnings(self) -> tuple[str, ...]:
+        """What the firmware has ever done that the chip allows, but that is probably a mistake."""
+
+    def rewind(self) -> None:
+        """Go back to the end of the boot. Unlike a reset, this undoes what has been stored in flash."""
+
     def take_restart(self) -> Stop | None:
         """Where the firmware has restarted itself, if it has since the last call."""
 
@@ -174,6 +180,13 @@ class Link(ABC):
         # A forked child leaves the block too, but the link is not its own.
         if os.getpid() == self._entered_by:
             self.close()
+
+
+def start_afresh(link: Link) -> None:
+    """Reset the device for a check, a case or a test, which must not see what an earlier one has stored."""
+    if link.emulator:
+        link.emulator.rewind()
+    link.reset()
 
 
 def protocol_of(link: Link) -> WireProtocol:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar
 import pytest
 
 from testbench.errors import Error, LinkClosed, UsageError
-from testbench.links.base import Link, LinkWrapper
+from testbench.links.base import Link, LinkWrapper, start_afresh
 from testbench.links.channel import DEFAULT_TIMEOUT
 from testbench.pytest_plugin import COVERAGE, POOL
 from testbench.pytest_plugin.pool import find_target, own_board
@@ -92,7 +92,7 @@ class Bench:
 
     def _restore(self, link: Link) -> None:
         if link.traits.resettable:
-            link.reset()
+            start_afresh(link)
         else:
             deadline = time.monotonic() + _LEFTOVERS
             while link.read(0) and time.monotonic() < deadline:

@@ -94,6 +94,7 @@ class CheckReport:
             "never_accepted": self.never_accepted,
             "resync": self.observed.resync and self.observed.resync.name.lower(),
             "assumptions": self.assumptions,
+            "suspicious": self.observed.suspicious,
             "buffer": {
                 "advertised": capacity.advertised,
                 "real": capacity.exact,

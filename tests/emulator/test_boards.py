@@ -143,17 +143,9 @@ def test_an_error_handler_is_a_spin_although_the_receive_interrupt_is_enabled(st
     assert functions(link.diagnose())[:2] == ["halt", "obey"]
 
 
-@pytest.mark.slow
-def test_receiving_by_dma_is_no_verdict(cli):
-    done = cli("check", chip("f4", "-DDMA"), "--board", "stm32f4")
-    assert done.returncode == 2
-    assert "by DMA" in done.stderr
-
-
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        (b"D", "uses a UART by DMA"),
         (b"F\x01", "programs its flash"),
         (b"w", "may be waiting for IRQ 23"),
     ],

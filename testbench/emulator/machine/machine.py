@@ -16,7 +16,7 @@ from testbench.emulator.machine.sanitizer import Sanitizer
 from testbench.emulator.native import Exit, ResetCause, TrapKind, Uses
 from testbench.emulator.stops.diagnosis import Diagnosis
 from testbench.emulator.stops.traps import Interruption, Trap, interruptions, read_trap
-from testbench.errors import LinkError, Location, Stop, UsageError
+from testbench.errors import LinkError, Location, UsageError
 
 DEFAULT_BAUD = 115_200
 _CLOCK_VARIABLE = "SystemCoreClock"  # in which CMSIS firmware keeps the frequency that it has set up
@@ -30,7 +30,6 @@ class MachineState(NamedTuple):
     output: bytes
     uart: int
     background_turn: int
-    restart: Stop | None
 
 
 class Machine:
@@ -49,8 +48,6 @@ class Machine:
             raise
         shadow = find_shadow(image.program)
         self.sanitizer = shadow and Sanitizer(image.program, shadow, self.memory)
-        self.resets = 0  # only ever counts up, even when a snapshot is restored
-        self.restart: Stop | None = None  # the first that the firmware has caused since this was cleared
         self.controls.always_paced = baud is not None
         self.experimenting = False
         self.output = bytearray()
@@ -103,12 +100,20 @@ class Machine:
         controls.slice = instructions
         reason = _EXITS[self._library.core_run(self._core)]
         if controls.output_size:
-            self.output += ctypes.string_at(self._output_buffer, controls.output_size)
-            controls.output_size = 0
+            self._collect_output()
         if failure := self.bus.failure:
             self.bus.failure = None
             raise failure
         return reason if reason <= Exit.WAITING else self._serve(reason)
+
+    def _collect_output(self) -> None:
+        self.output += ctypes.string_at(self._output_buffer, self.controls.output_size)
+        self.controls.output_size = 0
+
+    def drain(self) -> None:
+        """After a crash, let the UARTs send what they hold."""
+        self._library.core_drain_transmitters(self._core)
+        self._collect_output()
 
     def _serve(self, reason: Exit) -> Exit:
         """What the core leaves to Python. If the firmware can then go on, it is the end of a slice."""
@@ -116,10 +121,6 @@ class Machine:
             raise LinkError(NO_MEMORY)
         if reason is Exit.BREAKPOINT:
             self._breakpoints[self.engine.pc]()
-        elif reason is Exit.RESET:
-            if not (self.restart or self.experimenting):
-                self.restart = Stop("restart", "restart: the firmware asked for a reset", self.backtrace())
-            self.reset(ResetCause(self.status.reset_cause))
         elif not (
             reason is Exit.TRAP
             and self.status.trap == TrapKind.JUMP
@@ -133,7 +134,6 @@ class Machine:
         self.engine.restore_processor(self._processor_at_reset)
         self.bus.reset(cause)
         self.memory.reload()
-        self.resets += 1
 
     def renew(self) -> None:
         """Go back to before the first instruction, with the memory as it was loaded."""
@@ -166,10 +166,6 @@ class Machine:
 
     def interruptions(self) -> tuple[Interruption, ...]:
         return interruptions(self.status, self.image.program.architecture, self.engine.registers())
-
-    def take_restart(self) -> Stop | None:
-        restart, self.restart = self.restart, None
-        return restart
 
     def backtrace(self) -> tuple[Location, ...]:
         return Diagnosis(self.image, self.memory.read).chain(self.engine.registers(), self.interruptions())
@@ -221,14 +217,13 @@ class Machine:
         self._library.core_save(self._core, core)
         line = self._input, bytes(self._fed), bytes(self.output)
         controls = self.controls
-        return MachineState(core, *line, controls.uart, controls.background_turn, self.restart)
+        return MachineState(core, *line, controls.uart, controls.background_turn)
 
     def restore(self, state: MachineState) -> None:
         self._library.core_restore(self._core, state.core)
         self._set_input(state.input)
         self._fed[:], self.output[:] = state.fed, state.output
         self.controls.uart, self.controls.background_turn = state.uart, state.background_turn
-        self.restart = state.restart
 
     @contextmanager
     def experiment(self) -> Iterator[MachineState]:
@@ -236,6 +231,8 @@ class Machine:
         controls, state, nested = self.controls, self.save(), self.experimenting
         limits = controls.budget, controls.deadline, controls.silence
         controls.budget, controls.deadline, controls.silence, controls.background_turn = WORD, 0, 0, 0
+        modes = controls.is_booting, controls.lets_time_pass
+        controls.is_booting = controls.lets_time_pass = False
         self.experimenting = True
         self._library.core_use_scratch_coverage(self._core, True)
         try:
@@ -244,6 +241,7 @@ class Machine:
             self.experimenting = nested
             self._library.core_use_scratch_coverage(self._core, nested)
             controls.budget, controls.deadline, controls.silence = limits
+            controls.is_booting, controls.lets_time_pass = modes
             self.restore(state)
 
     def _set_input(self, data: bytes) -> None:

@@ -73,7 +73,7 @@ class Model(Structure):
         *_fields(c_uint32, "size byte_registers outputs state_size kept_size"),
         *_fields(c_uint32, "connector inputs pin_register"),
         *_fields(c_void_p, "serial reset read write alarm hear input_changed requests_dma flash_store"),
-        ("pin_state", c_void_p),
+        *_fields(c_void_p, "pin_state starved"),
     )
 
 
@@ -137,7 +137,7 @@ class Controls(Structure):
         ("hook", Hook),
         ("outside", Outside),
         *_fields(c_uint64, "slice budget deadline silence"),
-        *_fields(c_uint32, "input_size mapping_count hooked_count always_paced"),
+        *_fields(c_uint32, "input_size mapping_count hooked_count always_paced is_booting lets_time_pass"),
         ("uart", c_int32),
         *_fields(c_uint32, "frozen background_turn output_size blocks_reached edges_reached"),
         *_fields(c_uint32, "watch comparison_count preemption_point_count"),
@@ -151,7 +151,7 @@ class Batch(Structure):
         ("bytes", c_char_p),
         *_fields(c_void_p, "sizes outcomes"),
         *_fields(c_uint64, "limit silence last_silence"),
-        *_fields(c_uint32, "count shared"),
+        *_fields(c_uint32, "count shared has_gaps"),
         ("goal", c_uint32 * 4),
     )
 
@@ -196,6 +196,7 @@ _FUNCTIONS = {
     "core_comparisons": (c_void_p,),
     "core_preemption_points": (c_void_p,),
     "core_dismiss_wait": (None,),
+    "core_drain_transmitters": (None,),
     "core_uart_uses": (c_uint32, c_uint32),
     "debug_step": (None, c_uint32),
     "debug_read_register": (c_bool, c_uint32, c_uint32, POINTER(c_uint32)),

@@ -144,6 +144,8 @@ typedef struct {
     uint64_t deadline, silence;  // idle time is skipped up to the deadline, or so long after the last input
     uint32_t input_size, mapping_count, hooked_count;
     uint32_t always_paced;
+    uint32_t is_booting;
+    uint32_t lets_time_pass;   // the host waits for the deadline itself, and not for output
     int32_t uart;              // the connected one; negative while they all are
     uint32_t frozen;           // no interrupt is taken and no time is skipped
     uint32_t background_turn;  // instructions of background code that count as idleness; 0 if none do
@@ -201,6 +203,7 @@ typedef struct {
     uint64_t limit;                  // instructions for each case
     uint64_t silence, last_silence;  // cycles that end a step, and the last step
     uint32_t count, shared;
+    uint32_t has_gaps;  // the firmware must notice the silence after a step
     Goal goal;
 } Batch;
 
@@ -279,6 +282,7 @@ EXPORT const PreemptionPoint *core_preemption_points(Core *core);
 
 // waits.c and serial_line.c
 EXPORT void core_dismiss_wait(Core *core);
+EXPORT void core_drain_transmitters(Core *core);
 EXPORT uint32_t core_uart_uses(Core *core, uint32_t index);
 
 // Unicorn's callbacks. Their last argument is the core, or for registers their region.

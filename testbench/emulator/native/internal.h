@@ -163,7 +163,9 @@ typedef struct {
     uint64_t busy_since, sent_at, foreground_at;  // in instructions
     uint64_t input_at;                            // in cycles
     uint32_t polls_left, clock_reads;
-    bool polls_clock;
+    bool polls_clock, has_polled_again;
+    uint64_t received_at, looked_at, hurried_at;  // in instructions
+    uint32_t look_place, looks;                   // at a flag that an alarm will change
     uint32_t edge;
     uint32_t dismissed[DISMISSED_SLOTS], dismissed_count;
     struct {
@@ -262,7 +264,7 @@ struct Core {
     uint64_t slice_end, event_at, resumed_at;
     uint32_t passed_breakpoint;
     const Mapping *last_mapping;
-    bool is_executing, is_delivering;
+    bool is_executing, is_running_events, is_delivering;
     uint32_t signal_count;
     SentSignal signals[MAX_SIGNALS];
     FlashChange flash_change;
@@ -375,13 +377,17 @@ void settle_flash(Core *core);
 
 // idle.c
 void idle(Core *core, Idleness how, bool is_exact);
-void restart_loop_search(Core *core, uint64_t interval);
+void await_transmitter(Core *core);
 void look_for_idleness(Core *core, const Block *block);
 uint64_t next_look(const Core *core);
 void note_empty_poll(Core *core);
 void note_transfer(Core *core, bool sent);
 uint64_t read_clock(Core *core);
 void renew_polls(Core *core);
+
+// idle_loop.c
+void restart_loop_search(Core *core, uint64_t interval);
+void search_for_loop(Core *core, uint32_t address);
 
 // coverage.c
 Block *find_block(Core *core, uint32_t address, uint32_t size);

@@ -62,12 +62,12 @@ enum { PIN_HIGH = 1, PIN_GUESSED = 2 };
 
 // The core keeps the receiver's FIFO. Only `uses` is required.
 typedef struct {
-    uint32_t (*uses)(Peripheral *);        // USES_RECEIVER, USES_INTERRUPT and USES_RX_DMA
-    uint32_t (*fifo_depth)(Peripheral *);  // 1 without it
-    void (*received)(Peripheral *);        // a byte has come, which may have been lost
-    bool (*overrun)(Peripheral *);         // it finds the FIFO full; true if it replaces the oldest byte
-    void (*line_idle)(Peripheral *);       // none has come for the time of one
-    void (*sent)(Peripheral *);            // the byte of `serial_transmit` has left
+    uint32_t (*uses)(Peripheral *);                // USES_RECEIVER, USES_INTERRUPT and USES_RX_DMA
+    uint32_t (*fifo_depth)(Peripheral *);          // 1 without it
+    void (*received)(Peripheral *, uint8_t byte);  // it has come, and may have been lost
+    bool (*overrun)(Peripheral *);    // it finds the FIFO full; true if it replaces the oldest byte
+    void (*line_idle)(Peripheral *);  // none has come for the time of one
+    void (*sent)(Peripheral *);       // the byte of `serial_transmit` has left
 } SerialOps;
 
 typedef struct {
@@ -97,6 +97,9 @@ typedef struct {
     // The firmware stores to flash. False if the controller does not allow that now, which is a fault.
     bool (*flash_store)(Peripheral *, uint32_t address, uint32_t size, uint32_t value);
     uint32_t (*pin_state)(Peripheral *, uint32_t pin);  // PIN_HIGH and PIN_GUESSED
+    // Its watchdog has run out. It may only warn, and returns the cycles that the firmware then has, or else
+    // 0.
+    uint64_t (*starved)(Peripheral *);
 } Model;
 
 // The register `old` after a write, which may cover only some of its bytes.
@@ -178,6 +181,7 @@ void left_out(Peripheral *, const char *what);     // it goes on, but a hang aft
 
 void serial_uses_changed(Peripheral *);
 bool serial_poll(Peripheral *);  // for a read of the status: whether a byte waits. If not, that is idleness
+bool serial_is_ready(const Peripheral *);     // the same answer, with no effect
 uint32_t serial_waiting(const Peripheral *);  // bytes in the FIFO
 uint8_t serial_take(Peripheral *);
 void serial_flush(Peripheral *);

@@ -85,13 +85,13 @@ class WaitSolver:
         return crashing
 
     def _reports(self) -> Iterator[int | None]:
-        """Run on for a little. Gives the site of each wait that is reported, and None for a crash."""
+        """Run on for a little. Gives the site of each reported wait, and None for a crash or a reset."""
         machine = self._machine
         end = machine.status.instructions + _TRIAL
         machine.controls.deadline = machine.now + machine.cycles(_TRIAL_TIME)
         while (left := end - machine.status.instructions) > 0:
             reason = machine.run(left)
-            if reason in (Exit.WAITING, Exit.TRAP):
+            if reason in (Exit.WAITING, Exit.TRAP, Exit.RESET):
                 yield machine.status.wait_site if reason is Exit.WAITING else None
             if reason not in (Exit.SLICE, Exit.OUTPUT, Exit.WAITING):
                 return

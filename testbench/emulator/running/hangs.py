@@ -19,7 +19,8 @@ _REACTION_TIME, _REACTION_INSTRUCTIONS = 0.02, 500_000
 _MASKED_BLOCKS = 200  # of an idle loop, in which interrupts must be let in at some point
 _SHORTEST_TURN, _LONGEST_TURN = 256, 100_000  # instructions
 RESTING = (Exit.TIMEOUT, Exit.IDLE, Exit.STUCK)
-_ENDED = (Exit.TRAP, Exit.UNSUPPORTED)
+_ENDED = (Exit.TRAP, Exit.UNSUPPORTED, Exit.RESET)
+UNPOLLED = Uses.INTERRUPT | Uses.RX_DMA  # ways to receive in which a byte can come at any time
 
 
 def _run_for(machine: Machine, seconds: float, instructions: int) -> Exit:
@@ -45,19 +46,19 @@ def may_come_in(machine: Machine, interrupts: list[int]) -> list[int]:
 
 
 def learn_background(machine: Machine, never_rests: bool) -> frozenset[int]:
-    """The starts of the blocks that run while firmware waits for its receive interrupt.
+    """The starts of the blocks that run while firmware waits for a byte by interrupt or by DMA.
 
     If it never comes to rest, the core is told to take a whole turn of those blocks for idleness.
     """
     interrupts = machine.image.board.uarts[machine.controls.uart].interrupts
-    if not machine.uses() & Uses.INTERRUPT:
+    if not machine.uses() & UNPOLLED:
         return frozenset()
     with machine.experiment():
         before, exceptions = machine.status.instructions, machine.status.exceptions
         _run_for(machine, _LEARNING_TIME, _LEARNING_INSTRUCTIONS)
         counts, resting_place = machine.block_counts(), machine.engine.pc
         spent, exceptions = machine.status.instructions - before, machine.status.exceptions - exceptions
-    if not may_come_in(machine, list(interrupts[:1])):
+    if not machine.uses() & Uses.RX_DMA and not may_come_in(machine, list(interrupts[:1])):
         return frozenset()  # it has given up while booting
     if never_rests:
         for start, _ in counts:
@@ -99,7 +100,7 @@ def run_to_hang(machine: Machine, background: frozenset[int]) -> bool:
 
 def _reacts(machine: Machine) -> bool:
     """Whether a byte makes thread code run that the samples have not seen."""
-    if not machine.uses() & Uses.INTERRUPT:
+    if not machine.uses() & UNPOLLED:
         return False
     for start, _ in machine.block_counts():
         machine.mark_background(start)

@@ -1,12 +1,33 @@
-"""Runs a machine for as long as a boot, a wait or a diagnosis takes, and judges how each slice has ended."""
+"""Runs a machine for as long as a boot, a wait or a diagnosis takes, and judges how each slice has ended.
 
+The core (native/core/run.c) ends a slice for one of these reasons. native/core/idle.c decides on idleness.
+
+| `Exit`      | What has happened                             | Who judges it, and as what               |
+|-------------|-----------------------------------------------|------------------------------------------|
+| SLICE       | Its instructions have run                     | Nobody: it goes on                       |
+| OUTPUT      | It has sent something, and is idle            | The host                                 |
+| TIMEOUT     | It was idle at the host's deadline            | Silence; `look_ahead` may find a hang    |
+| IDLE        | Nothing will happen without input             | The same                                 |
+| STUCK       | A loop changes nothing, and no timer runs     | `judge_hang`, unless a byte could end it |
+| BUDGET      | It is busy, with no use of the UART           | The same                                 |
+| WAITING     | A loop waits on a register with no model      | `WaitSolver` assumes a value             |
+| BREAKPOINT  | A replaced function is called                 | `Machine` runs the replacement           |
+| RESET       | It asks for a reset, or a watchdog bites      | `judge_restart`; it then boots again     |
+| UNSUPPORTED | A model has met its limit                     | `judge_limit`: no verdict                |
+| TRAP        | The processor faults                          | `judge_trap`: a crash, or no verdict     |
+
+Under an RTOS a hang ends no slice by itself, and hangs.py tells it from idleness.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from testbench.emulator.machine.machine import Machine
-from testbench.emulator.native import Exit, Uses
+from testbench.emulator.native import Exit, ResetCause, Uses
 from testbench.emulator.running import hangs, verdict
 from testbench.emulator.running.assumptions import WaitSolver
-from testbench.errors import Stop, Unsupported, UsageError
+from testbench.errors import Location, Stop, Unsupported, UsageError
 
 DEFAULT_BUDGET = 50_000_000  # instructions without a use of the UART; ample for any work on 512 KiB at -O0
 SLICE = 1_000_000  # instructions between two returns to Python, where Ctrl-C is noticed
@@ -20,8 +41,9 @@ _SETTLING_TIME, _SETTLING_INSTRUCTIONS = 1.5, 10_000_000
 _REBOOT_SLICE = 200  # instructions, too few to receive and serve a request
 _MOST_RESTARTS = 8  # during one boot; a bootloader or a change of option bytes takes one or two
 _PRINTED_KEPT = 200  # bytes
-_GOING_ON = (Exit.SLICE, Exit.WAITING)
-_LISTENS = Uses.POLLING | Uses.INTERRUPT | Uses.RX_DMA
+_LONGEST_DELAY, _DELAY_INSTRUCTIONS = 10.0, 10_000_000  # for which a hang is watched, in case it is a delay
+_GOING_ON = (Exit.SLICE, Exit.WAITING, Exit.RESET)
+_LISTENS = Uses.POLLING | hangs.UNPOLLED
 
 End = Stop | Unsupported | None
 
@@ -36,6 +58,7 @@ class Progress:
     listened: bool = False  # it has waited for the host's bytes, so that a stop is its own fault
     idle: bool = False  # nothing will happen until the host writes
     end: End = None
+    restart: Stop | None = None  # the first that the firmware has caused since `take_restart`
     assumptions: tuple[str, ...] = ()
     background: frozenset[int] = frozenset()
     overdue: bool = False  # a whole budget has been spent since the last output
@@ -54,6 +77,7 @@ class MachineRunner:
         self.budget = budget
         self.progress = Progress()
         self.assumed: dict[str, None] = {}  # all that has ever been, in order
+        self.warnings: dict[int, str] = {}  # likewise, by the code that gave cause
         self._solver = WaitSolver(machine)
 
     def boot(self, uart: int | None) -> None:
@@ -70,6 +94,7 @@ class MachineRunner:
                 machine.restore(start)
                 rests = self._run_until_listening(uart)
         self.progress.booted, self.progress.printed = True, printed
+        machine.controls.is_booting = False
         if machine.sanitizer:
             machine.sanitizer.poison_globals()
         if not self.progress.end:
@@ -82,20 +107,21 @@ class MachineRunner:
         controls.uart = -1 if uart is None else uart
         controls.budget = max(self.budget, DEFAULT_BUDGET)  # a small one is not meant for clearing RAM
         controls.silence = controls.background_turn = 0
+        controls.is_booting = True
         began, restarts = machine.seconds, 0
         listening_since: tuple[float, int] | None = None
         while not (progress.end or progress.idle or len(machine.output) >= _MOST_OUTPUT):
             controls.deadline = machine.now + machine.cycles(_BOOT_STEP)
             rests = self._run(SLICE) in hangs.RESTING
             uses, seconds, instructions = machine.uses(), machine.seconds, machine.status.instructions
-            if restart := machine.take_restart():
+            if restart := self.take_restart():
                 restarts, listening_since = restarts + 1, None
                 if restarts >= _MOST_RESTARTS:
                     progress.end = Stop("boot loop", f"it keeps restarting. {restart.summary}", restart.chain)
             elif uses & _LISTENS and not progress.end:
                 listening_since = listening_since or (seconds, instructions)
                 progress.listened |= rests
-                if rests and (not uses & Uses.INTERRUPT or seconds - listening_since[0] >= _SETTLING_TIME):
+                if rests and (not uses & hangs.UNPOLLED or seconds - listening_since[0] >= _SETTLING_TIME):
                     break
                 if instructions - listening_since[1] >= _SETTLING_INSTRUCTIONS:
                     progress.listened = True
@@ -105,6 +131,10 @@ class MachineRunner:
                 break
         progress.listened |= bool(listening_since) and not progress.end
         return True
+
+    def take_restart(self) -> Stop | None:
+        restart, self.progress.restart = self.progress.restart, None
+        return restart
 
     def take_output(self) -> bytes:
         progress, output = self.progress, self.machine.take_output()
@@ -138,7 +168,11 @@ class MachineRunner:
                 return  # a control loop that is idle now and then, but leaves little time to skip
         # The host would take silence for the firmware's fault, so it must be told now if it is ours.
         silent = reason in (Exit.STUCK, Exit.BUDGET) or (reason is Exit.TIMEOUT and progress.silence)
-        if silent and not progress.end and (status.started_peripheral or status.last_register):
+        if (
+            silent
+            and not progress.end
+            and (status.started_peripheral or status.last_register or status.limit)
+        ):
             found = self._examine()
             progress.end = found if isinstance(found, Unsupported) else None
 
@@ -148,38 +182,51 @@ class MachineRunner:
         end = machine.seconds + seconds
         machine.controls.budget, machine.controls.silence = self.budget, 0
         reasons, in_handler = set(), 0
-        while not progress.end and (left := machine.cycles(end - machine.seconds)) > 0:
-            began = machine.now
-            machine.controls.deadline = began + left
-            reasons.add(self._run(min(left, _FINE_SLICE)))
-            in_handler = in_handler + machine.now - began if machine.status.depth else 0
+        machine.controls.lets_time_pass = True
+        try:
+            while not progress.end and (left := machine.cycles(end - machine.seconds)) > 0:
+                began = machine.now
+                machine.controls.deadline = began + left
+                reasons.add(self._run(min(left, _FINE_SLICE)))
+                in_handler = in_handler + machine.now - began if machine.status.depth else 0
+        finally:
+            machine.controls.lets_time_pass = False
         progress.idle, progress.timeout = False, 0.0
         return bool(progress.end or reasons & {Exit.STUCK, Exit.BUDGET} or in_handler > 2 * _FINE_SLICE)
 
     def look_ahead(self) -> End:
         """Why the firmware is silent, or has no reply among all that it sends. It leaves no trace."""
-        machine, progress, assumed = self.machine, self.progress, self.assumed
-        if progress.idle and not machine.uses() & Uses.INTERRUPT:
+        machine = self.machine
+        if self.progress.idle and not machine.uses() & hangs.UNPOLLED:
             return None
-        with machine.experiment():
-            self.progress, self.assumed = progress.copy(), {}
-            machine.output.clear()
+        with self._experiment() as progress:
+            machine.controls.budget = self._budget()
+            end = machine.status.instructions + (0 if progress.overdue else self.budget)
+            while self._run(SLICE) in (Exit.SLICE, Exit.WAITING, Exit.OUTPUT) and not progress.end:
+                if len(machine.output) >= _MOST_OUTPUT:
+                    return verdict.judge_hang(machine, "spin: it keeps sending", changes_nothing=False)
+                if machine.status.instructions > end:
+                    break
+            return progress.restart or progress.end or self._examine()
+
+    @contextmanager
+    def _experiment(self) -> Iterator[Progress]:
+        """Like `Machine.experiment`, for runs that are judged. It starts with no output and no restart."""
+        kept = self.progress, self.assumed, self.warnings
+        with self.machine.experiment():
+            self.progress, self.assumed, self.warnings = replace(self.progress.copy(), restart=None), {}, {}
+            self.machine.output.clear()
             try:
-                machine.controls.budget = self._budget()
-                end = machine.status.instructions + (0 if progress.overdue else self.budget)
-                while self._run(SLICE) in (*_GOING_ON, Exit.OUTPUT) and not self.progress.end:
-                    if len(machine.output) >= _MOST_OUTPUT:
-                        return verdict.judge_hang(machine, "spin: it keeps sending", changes_nothing=False)
-                    if machine.status.instructions > end:
-                        break
-                return self.progress.end or self._examine()
+                yield self.progress
             finally:
-                self.progress, self.assumed = progress, assumed
+                self.progress, self.assumed, self.warnings = kept
 
     def _run(self, instructions: int) -> Exit:
         """One slice, and what follows from the way that it ended."""
         machine, progress = self.machine, self.progress
         reason = self._run_guarded(instructions)
+        if (reader := machine.status.null_reader) and reader not in self.warnings:
+            self.warnings[reader] = verdict.null_read(machine)
         if reason <= Exit.TIMEOUT:
             return reason
         if reason is Exit.WAITING:
@@ -187,11 +234,16 @@ class MachineRunner:
             if assumption and (text := str(assumption)) not in progress.assumptions:
                 progress.assumptions += (text,)
                 self.assumed[text] = None
+        elif reason is Exit.RESET:
+            cause = ResetCause(machine.status.reset_cause)
+            progress.restart = progress.restart or verdict.judge_restart(machine)
+            machine.reset(cause)
         elif reason is Exit.TRAP:
             progress.end = verdict.judge_trap(machine, bytes(progress.heard) if progress.booted else None)
+            machine.drain()
         elif reason is Exit.UNSUPPORTED:
             progress.end = verdict.judge_limit(machine)
-        elif reason is Exit.IDLE or machine.uses() & (Uses.INTERRUPT | Uses.RX_DMA):
+        elif reason is Exit.IDLE or machine.uses() & hangs.UNPOLLED:
             # A byte may yet get it going, so this is no more than silence.
             progress.idle, progress.overdue = reason is not Exit.BUDGET, reason is Exit.BUDGET
         else:
@@ -207,9 +259,9 @@ class MachineRunner:
         machine, sanitizer = self.machine, self.machine.sanitizer
         if not sanitizer or not self.progress.booted or sanitizer.guards_globals:
             return machine.run(instructions)
-        resets, received = machine.resets, machine.status.received
+        received = machine.status.received
         reason = machine.run(min(instructions, _REBOOT_SLICE))
-        if machine.resets == resets and (machine.status.received != received or machine.uses() & _LISTENS):
+        if reason is not Exit.RESET and (machine.status.received != received or machine.uses() & _LISTENS):
             sanitizer.poison_globals()
         return reason
 
@@ -228,14 +280,37 @@ class MachineRunner:
         with machine.experiment():
             if not hangs.run_to_hang(machine, self.progress.background):
                 return None
-            return verdict.judge_hang(machine, self._budget_is_spent() if overdue else summary, not overdue)
+            hang = verdict.judge_hang(machine, self._budget_is_spent() if overdue else summary, not overdue)
+            place = machine.backtrace()
+        return (
+            hang if overdue else self._end_of_delay(hang.chain if isinstance(hang, Stop) else place) or hang
+        )
+
+    def _end_of_delay(self, place: tuple[Location, ...]) -> End:
+        """What looks like a hang may wait for a tick to count up, or for a watchdog. None if it stays."""
+        machine = self.machine
+        with self._experiment() as progress:
+            began, end = machine.seconds, machine.status.instructions + _DELAY_INSTRUCTIONS
+            machine.controls.deadline, sent_at = machine.now + machine.cycles(_LONGEST_DELAY), None
+            while not (progress.end or progress.restart) and machine.status.instructions < end:
+                reason = self._run(SLICE)
+                if machine.output and sent_at is None:
+                    sent_at = machine.seconds
+                if reason in hangs.RESTING or machine.now >= machine.controls.deadline:
+                    break
+            if progress.restart:
+                return progress.restart
+            if progress.end or hangs.run_to_hang(machine, progress.background):
+                return None
+        more = "" if sent_at is None else f", and sends again after {sent_at - began:.2g} s more"
+        return Stop("late", f"late: it is in a delay that outlasts the timeout{more}; raise --timeout", place)
 
 
 def _receiving_uart(machine: Machine) -> int:
     """The UART that the firmware listens to, or failing that has at least switched on or sent with."""
     uarts = machine.image.board.uarts
     uses = [machine.uses(index) for index in range(len(uarts))]
-    for sign in (Uses.INTERRUPT | Uses.RX_DMA, Uses.POLLING, Uses.RECEIVER, Uses.TRANSMITTER):
+    for sign in (hangs.UNPOLLED, Uses.POLLING, Uses.RECEIVER, Uses.TRANSMITTER):
         found = [index for index, used in enumerate(uses) if used & sign]
         if len(found) > 1 and sign & _LISTENS:
             names = " and ".join(uarts[index].name for index in found)

@@ -7,7 +7,7 @@ from testbench.emulator.architecture import ARMV8_1M, CORTEX_M
 from testbench.emulator.image.image import Image
 from testbench.emulator.image.program import Program
 from testbench.emulator.machine.machine import Machine
-from testbench.emulator.native import Exit, Uses
+from testbench.emulator.native import Exit, ResetCause, Uses
 from testbench.emulator.running.hangs import may_come_in
 from testbench.emulator.stops.diagnosis import LOOP_STEPS, Diagnosis
 from testbench.emulator.stops.traps import Cause
@@ -74,8 +74,8 @@ def judge_trap(machine: Machine, heard: bytes | None) -> Stop | Unsupported:
     register, mask = board.flash_programming or (0, 0)
     if stop.kind == "write to flash" and machine.memory.word(register) & mask:
         return _beyond_emulator(
-            "the firmware programs its flash, which the emulator cannot do: replace that function with the "
-            "emulator fixture, or list those pages under ram in a board file",
+            "the firmware programs its flash, and this board file has no model of the controller: "
+            "extend one of our boards, or list those pages under ram",
             stop,
         )
     address = trap.address
@@ -100,6 +100,13 @@ def _limit(machine: Machine) -> str:
         f"the firmware {machine.status.limit.decode()}, which our model of {peripheral.name} leaves out: "
         "replace that driver with the emulator fixture, or run it on a board"
     )
+
+
+def null_read(machine: Machine) -> str:
+    """A chip that shows its flash at address 0 lets such a read pass, and some firmware means it."""
+    status = machine.status
+    place = Diagnosis(machine.image, machine.memory.read).place(status.null_reader)
+    return f"a read through a null pointer, at {status.null_address:#x}, got a word of flash in {place}"
 
 
 def _uses_csr(instruction: int) -> bool:
@@ -132,11 +139,26 @@ def leave_handlers(machine: Machine) -> None:
             return
 
 
-def judge_hang(machine: Machine, summary: str, changes_nothing: bool) -> Stop | Unsupported:
-    """Inside an experiment, follow the loop. One that `changes_nothing` can be ended only from outside."""
-    image, engine, status = machine.image, machine.engine, machine.status
-    diagnosis = Diagnosis(image, machine.memory.read)
-    architecture = image.program.architecture
+def judge_restart(machine: Machine) -> Stop:
+    """After `Exit.RESET`, and before the reset is done."""
+    status = machine.status
+    if status.reset_cause == ResetCause.SOFTWARE:
+        return Stop("restart", "restart: the firmware asked for a reset", machine.backtrace())
+    name = machine.image.board.peripherals[status.reset_by].name
+    if not status.starved_for:
+        summary = f"watchdog: {name} was fed before its window opened, or told to reset the chip"
+        return Stop("watchdog", summary, machine.backtrace())
+    summary = f"watchdog: {name} was not fed for {status.starved_for / status.hertz:.3g} s"
+    with machine.experiment():  # what has kept the firmware is a loop, and the bite can come anywhere in it
+        leave_handlers(machine)
+        return Stop("watchdog", summary, _follow_loop(machine, summary)[0].chain)
+
+
+def _follow_loop(machine: Machine, summary: str) -> tuple[Stop, bool]:
+    """Inside an experiment. Also whether it is a dead end, out of which no interrupt would lead."""
+    engine, status = machine.engine, machine.status
+    diagnosis = Diagnosis(machine.image, machine.memory.read)
+    architecture = machine.image.program.architecture
     first = registers = engine.registers()
     active = machine.interruptions()
     samples: dict[tuple[int, ...], list[int]] = {}
@@ -151,10 +173,18 @@ def judge_hang(machine: Machine, summary: str, changes_nothing: bool) -> Stop | 
         registers = engine.registers()
         if registers == first or reason is not Exit.SLICE or status.depth != len(active):
             break
-    stop = diagnosis.spin(summary, samples.values(), first, active)
+    # A lone branch, or one around a WFI.
+    dead_end = len(samples) <= 2 and sum(not architecture.sleeps(machine.memory.word(at)) for at in loop) <= 2
+    return diagnosis.spin(summary, samples.values(), first, active), dead_end
+
+
+def judge_hang(machine: Machine, summary: str, changes_nothing: bool) -> Stop | Unsupported:
+    """Inside an experiment, follow the loop. One that `changes_nothing` can be ended only from outside."""
+    image, status = machine.image, machine.status
+    stop, dead_end = _follow_loop(machine, summary)
     if stop.kind != "spin":
         return stop
-    if status.limit:
+    if status.limit and not dead_end:
         return _beyond_emulator(_limit(machine), stop)
     if changes_nothing and status.last_register:
         return _beyond_emulator(
@@ -162,8 +192,6 @@ def judge_hang(machine: Machine, summary: str, changes_nothing: bool) -> Stop | 
             f"{_how_to_end_wait(machine, status.last_register)}",
             stop,
         )
-    # A lone branch, or one around a WFI, is a dead end that no interrupt would get it out of.
-    dead_end = len(samples) <= 2 and sum(not architecture.sleeps(machine.memory.word(at)) for at in loop) <= 2
     if status.started_peripheral and not dead_end and (silent := _unmodelled_interrupts(machine)):
         return _beyond_emulator(
             f"the firmware has started a peripheral that is not modelled, and may be waiting for IRQ "

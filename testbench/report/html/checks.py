@@ -62,6 +62,8 @@ def _verdict(report: CheckReport) -> tuple[Tone, str]:
         caveats.append(count(tolerated, "tolerated fault"))
     if report.never_accepted:
         caveats.append(f"{count(len(report.never_accepted), 'request')} never accepted")
+    if report.observed.suspicious:
+        caveats.append(count(len(report.observed.suspicious), "warning"))
     if caveats or counts[Outcome.WARNING]:
         return Tone.WARN, f"Passed, with {' and '.join(caveats) or count(counts[Outcome.WARNING], 'warning')}"
     return Tone.GOOD, f"{total} passed"
@@ -152,4 +154,5 @@ def check_page(report: CheckReport) -> Page:
         assumptions(report.assumptions),
     ]
     doubt = [Note(f"Not a pass: {report.doubt}.", Tone.WARN)] if report.doubt and results else []
-    return Page("check", report.target, *_verdict(report), report.tally(), [*doubt, _tiles(report)], sections)
+    notes = doubt + [Note(f"Warning: {each}.", Tone.WARN) for each in report.observed.suspicious]
+    return Page("check", report.target, *_verdict(report), report.tally(), [*notes, _tiles(report)], sections)

@@ -124,11 +124,13 @@ uint64_t next_event(const Core *core) {
 }
 
 void run_events(Core *core) {
+    core->is_running_events = true;
     follow_frequency(core);
     clint_advance(core);
     systick_advance(core);
     run_alarms(core);
     line_advance(core);
+    core->is_running_events = false;
     core->event_at = next_event(core);
     if (now(core) >= core->state.devices.bite_at && !core->controls.frozen) bite(core);
 }
@@ -178,7 +180,11 @@ static __attribute__((noinline)) bool may_run(Core *core, Block *block) {
     }
     if (state->status.instructions >= core->slice_end) leave(core, EXIT_SLICE);
     else if (!core->controls.frozen) look_for_idleness(core, block);
-    if (core->exit || (now(core) >= next_deadline(core) && !core->controls.frozen)) return false;
+    if (core->exit) return false;
+    if (now(core) >= next_deadline(core) && !core->controls.frozen) {  // time has been skipped
+        run_events(core);
+        if (core->exit || due(core, true)) return false;
+    }
 
     if (block->flags & BLOCK_BREAKPOINT) {
         if (core->passed_breakpoint != block->address || state->status.instructions != core->resumed_at) {

@@ -47,12 +47,16 @@ void serial_uses_changed(Peripheral *self) {
 bool serial_poll(Peripheral *self) {
     const Instance *instance = instance_of(self);
     Port *port = port_of(instance);
-    if (port->is_transmitting) clock_awaited(self);
+    if (port->is_transmitting) await_transmitter(instance->core);
     if (has_byte(instance)) return true;
     if (port->is_transmitting) return false;  // it is probably the transmitter's flag that is wanted
     port->polls += port->polls < LISTENING_POLLS;
     if (is_connected(instance)) note_empty_poll(instance->core);
     return false;
+}
+
+bool serial_is_ready(const Peripheral *self) {
+    return has_byte(instance_of(self));
 }
 
 uint32_t serial_waiting(const Peripheral *self) {
@@ -101,7 +105,7 @@ void serial_send(Peripheral *self, uint8_t byte) {
 void serial_transmit(Peripheral *self, uint8_t byte) {
     const Instance *instance = instance_of(self);
     Port *port = port_of(instance);
-    port->is_transmitting = true;
+    port->is_transmitting = port->has_sent = true;
     port->transmitted = byte;
     alarm_at(self, TRANSMITTER_SLOT, clock_now(self) + instance->core->state.status.byte_cycles);
 }
@@ -111,6 +115,17 @@ void finish_transmitting(Instance *instance) {
     port->is_transmitting = false;
     serial_send(&instance->peripheral, port->transmitted);
     instance->model->serial->sent(&instance->peripheral);
+}
+
+// A UART goes on sending what it holds after the processor has stopped.
+void core_drain_transmitters(Core *core) {
+    for (uint32_t index = 0; index < core->port_count; index++) {
+        for (uint32_t left = FIFO_SIZE; left && port_of(core->ports[index])->is_transmitting; left--) {
+            alarm_at(&core->ports[index]->peripheral, TRANSMITTER_SLOT, NEVER);
+            finish_transmitting(core->ports[index]);
+            deliver_signals(core);
+        }
+    }
 }
 
 bool serial_is_transmitting(const Peripheral *self) {
@@ -154,7 +169,7 @@ static void deliver(Instance *instance, uint8_t byte) {
         instance->core->state.status.lost++;
         if (serial->overrun && serial->overrun(self)) port->fifo[port->first] = byte;
     }
-    if (serial->received) serial->received(self);
+    if (serial->received) serial->received(self, byte);
     deliver_signals(instance->core);
 }
 

@@ -49,9 +49,17 @@ void move_watchdogs(Core *core, uint32_t hertz) {
 
 // Once `bite_at` has come.
 void bite(Core *core) {
-    const Watchdog *watchdog = core->state.devices.watchdogs;
+    Watchdog *watchdog = core->state.devices.watchdogs;
     while (watchdog->bite_at > now(core)) watchdog++;
-    request_restart(core, watchdog->cause, &core->instances[watchdog->peripheral], watchdog->period);
+    Instance *instance = &core->instances[watchdog->peripheral];
+    const uint64_t grace = instance->model->starved ? instance->model->starved(&instance->peripheral) : 0;
+    if (!grace) {
+        request_restart(core, watchdog->cause, instance, watchdog->period);
+        return;
+    }
+    watchdog->bite_at = now(core) + grace;
+    watchdog->excused = watchdog->period += grace;
+    find_next_bite(core);
 }
 
 void skip_exactly(Core *core, uint64_t until) {

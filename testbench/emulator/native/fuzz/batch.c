@@ -48,10 +48,11 @@ static uint8_t run_case(Core *core, const Batch *batch, const uint8_t *bytes, ui
             bytes = step == 1 ? shared : bytes + size;
             size = batch->sizes[batch->count + step - 1];
         }
+        core->controls.lets_time_pass = batch->has_gaps && step < batch->shared;
         core->watch.compares = step + 1 == batch->shared;
         exit = deliver(core, bytes, size, step == batch->shared ? batch->last_silence : batch->silence, end);
     }
-    core->watch.compares = false;
+    core->watch.compares = core->controls.lets_time_pass = false;
     const uint8_t reached = core->watch.reached ? OUTCOME_GOAL : 0;
     if (exit != EXIT_OUTPUT) return reached | (is_new_stop(core, exit) ? OUTCOME_STOP : 0);
     const uint32_t edges = core->controls.edges_reached;

@@ -58,7 +58,8 @@ static uint32_t uses(Peripheral *self) {
            (uart->control & RX_INTERRUPT ? USES_INTERRUPT : 0);
 }
 
-static void received(Peripheral *self) {
+static void received(Peripheral *self, uint8_t byte) {
+    (void)byte;
     Uart *uart = self->state;
     if (uart->control & RX_INTERRUPT) uart->events |= RX_EVENT;
     update_interrupts(self);

@@ -83,6 +83,11 @@ static uint32_t fifo_depth(Peripheral *self) {
     return uart->registers[FCR] & FIFO_ENABLE ? FIFO_DEPTH : 1;
 }
 
+static void received(Peripheral *self, uint8_t byte) {
+    (void)byte;
+    update_interrupt(self);
+}
+
 static bool overrun(Peripheral *self) {
     Uart *uart = self->state;
     uart->overrun = true;
@@ -90,7 +95,7 @@ static bool overrun(Peripheral *self) {
 }
 
 static const SerialOps serial = {
-    .uses = uses, .fifo_depth = fifo_depth, .received = update_interrupt, .overrun = overrun};
+    .uses = uses, .fifo_depth = fifo_depth, .received = received, .overrun = overrun};
 
 const Model ns16550 = {
     .type = "ns16550",
