@@ -21,7 +21,7 @@ _KEYS_BY_VERSION = {
         *("uarts", "unmodelled", "initial", "hertz", "priority_bits", "systick_divider"),
         *("timers", "bit_bands", "clint", "plic", "flash_programming"),
     ),
-    3: ("extends", "peripherals", "erased", "flash_alias", "uf2_family"),
+    3: ("extends", "peripherals", "erased", "flash_alias", "flash_size_register", "uf2_family"),
 }
 
 
@@ -33,8 +33,9 @@ def read_board(top: Table) -> Board:
     flash = _ranges(top, "flash", ALIGNMENT)
     clint = top.table("clint").only("start", "hertz") if "clint" in top else None
     peripherals = dict(_peripherals(top, interrupts_of(top.get("cpu"))[-1]))
-    if "flash_alias" in top and not flash:
-        raise top.error("flash_alias", "needs a region of flash")
+    for key in "flash_alias", "flash_size_register":
+        if key in top and not flash:
+            raise top.error(key, "needs a region of flash")
     board = Board(
         name=top.file,
         cpu=top.get("cpu"),
@@ -53,7 +54,7 @@ def read_board(top: Table) -> Board:
         constants=_values(top.table("constants", {})),
         settings=_ranges(top, "settings"),
         unmodelled=_ranges(top, "unmodelled"),
-        initial=_values(top.table("initial", {})),
+        initial=_flash_size(top, flash) | _values(top.table("initial", {})),
         bit_bands=tuple(
             (_span(table, 32 * table.number("size", least=1), "alias"), table.number("start"))
             for table in top.tables("bit_bands", "start", "size", "alias")
@@ -240,6 +241,16 @@ def _clock(table: Table) -> Clock:
     table.only("register", "high", "hertz")
     high = table.number("high") if "high" in table else None
     return Clock(table.number("register"), high, table.number("hertz", least=1))
+
+
+def _flash_size(top: Table, flash: tuple[range, ...]) -> dict[int, int]:
+    """The word with the 16 bits in which the factory notes the KiB of flash."""
+    if "flash_size_register" not in top:
+        return {}
+    address = top.number("flash_size_register")
+    if address % 2 or not any(address in span for span in _ranges(top, "settings")):
+        raise top.error("flash_size_register", "must be an even address in settings")
+    return {address & ~3: (len(flash[0]) >> 10 & 0xFFFF) << 8 * (address % 4)}
 
 
 def _values(table: Table) -> dict[int, int]:

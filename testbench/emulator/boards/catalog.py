@@ -1,12 +1,14 @@
-"""Finds a board by its name or its path, with all that it extends."""
+"""Finds a board by its name, its part number or its path, with all that it extends."""
 
 import functools
+import os
 import tomllib
 from pathlib import Path
 from typing import Any
 
 from testbench.emulator.boards.board import Board
 from testbench.emulator.boards.board_file import read_board
+from testbench.emulator.boards.parts import PARTS_FILE, closest_part, find_part
 from testbench.errors import UsageError
 from testbench.files import read_text
 from testbench.table import Table, merged
@@ -18,20 +20,41 @@ _FOLDER = Path(__file__).parent
 
 @functools.cache
 def _built_in() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(_FOLDER.rglob("*.toml"), key=lambda path: path.stem)}
+    paths = (path for path in _FOLDER.glob("*/*.toml") if path.name != PARTS_FILE)
+    return {path.stem: path for path in sorted(paths, key=lambda path: path.stem)}
 
 
 def built_in_boards() -> list[str]:
-    return list(_built_in())
+    return [name for name in _built_in() if not name.startswith("_")]  # those are only extended
 
 
 def load_board(name: str) -> Board:
-    """A built-in board by its name, or a board file by its path. Raises `UsageError`."""
+    """A built-in board by its name, a part by its number, or a board file by its path. Raises `UsageError`."""
     return read_board(Table(_document(name, Path(), MAX_EXTENDS), name))
 
 
+@functools.cache
+def _built_in_document(name: str) -> dict[str, Any]:
+    """It is shared, so callers copy what they change."""
+    return _extended(name, _built_in()[name], MAX_EXTENDS)
+
+
 def _document(name: str, folder: Path, depth_left: int) -> dict[str, Any]:
-    path = _built_in().get(name) or folder / name
+    if name not in _built_in() and os.path.isfile(folder / name):
+        return _extended(name, folder / name, depth_left)
+    lower = name.lower()
+    if lower in _built_in():
+        return _built_in_document(lower)
+    if part := find_part(lower):
+        return part.document(_built_in_document(part.family))
+    close = closest_part(lower) if lower.isalnum() else None
+    raise UsageError(
+        f"there is no board {name}{f' (did you mean {close}?)' if close else ''}: give a TOML file, one of "
+        f"{', '.join(built_in_boards())}, or a part's number from `testbench firmware boards`"
+    )
+
+
+def _extended(name: str, path: Path, depth_left: int) -> dict[str, Any]:
     document = _parse(name, path)
     if "extends" not in document:
         return document
@@ -47,10 +70,6 @@ def _document(name: str, folder: Path, depth_left: int) -> dict[str, Any]:
 
 def _parse(name: str, path: Path) -> dict[str, Any]:
     try:
-        if not path.is_file():
-            raise UsageError(
-                f"there is no board {name}: give a TOML file, or one of {', '.join(built_in_boards())}"
-            )
         if path.stat().st_size > MAX_FILE_SIZE:
             raise UsageError(f"{name} is larger than the limit for a board file, {MAX_FILE_SIZE >> 20} MiB")
         return tomllib.loads(read_text(path))
