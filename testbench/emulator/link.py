@@ -51,10 +51,11 @@ class EmulatorLink(Link):
         symbols: Sequence[Path] = (),
         uart: str | None = None,
         baud: int | None = None,
+        svd: Path | None = None,
     ) -> None:
         if budget is not None and budget < 1:
             raise UsageError(f"the budget must be at least 1 instruction, not {budget}")
-        image = load_image(path, board, load, symbols)
+        image = load_image(path, board, load, symbols, svd)
         require_known_instructions(image)
         self.traits = Traits(str(path), disposable=True, resettable=True)
         self._uart = image.board.uart_index(uart) if uart else 0 if len(image.board.uarts) == 1 else None

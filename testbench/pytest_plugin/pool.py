@@ -20,7 +20,7 @@ _EXCLUSIVE = (
     TargetKind.TVM,
 )  # every other kind makes a device of its own per link
 _ADDRESS = re.compile(r"((?:qemu:|replay:|project:)?)([^?]*)")
-_FILE_OPTIONS = ("board", "functions", "protocol")
+_FILE_OPTIONS = ("board", "functions", "protocol", "svd")
 _THIS_MACHINE = ("", "localhost", "127.0.0.1")
 
 

@@ -1,4 +1,4 @@
-"""`testbench firmware`: build the C server, list its planted bugs, describe an ELF, or sanitize one."""
+"""`testbench firmware`: build the C server, list bugs or boards, describe an ELF, or sanitize one."""
 
 import argparse
 from pathlib import Path
@@ -14,11 +14,14 @@ _BUILD_EXAMPLES = """\
   testbench firmware build --board virt-rv32 --out model.elf --rx-buffer 2048 --source kernels.c
   testbench firmware build --board mps2-an385 --out checked.elf --source kernels.c --sanitize"""
 _BUGS_EXAMPLES = "  testbench firmware bugs --describe"
+_BOARDS_EXAMPLES = """\
+  testbench firmware boards
+  testbench firmware boards f411"""
 _INFO_EXAMPLES = "  testbench firmware info firmware.elf"
 _SANITIZER_EXAMPLES = """\
   testbench firmware sanitizer --flags gcc
   testbench firmware sanitizer --source"""
-EXAMPLES = "\n".join([_BUILD_EXAMPLES, _BUGS_EXAMPLES, _INFO_EXAMPLES, _SANITIZER_EXAMPLES])
+EXAMPLES = "\n".join([_BUILD_EXAMPLES, _BUGS_EXAMPLES, _BOARDS_EXAMPLES, _INFO_EXAMPLES, _SANITIZER_EXAMPLES])
 
 run = subcommands.run
 
@@ -28,6 +31,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     _configure_build(subcommand("build", _build, "compile the C server for a board", _BUILD_EXAMPLES))
     listing = subcommand("bugs", _bugs, "list the bugs that --bug can plant, a line each", _BUGS_EXAMPLES)
     listing.add_argument("--describe", action="store_true", help="say what each one is")
+    boards = subcommand("boards", _boards, "list or search the boards and parts to emulate", _BOARDS_EXAMPLES)
+    boards.add_argument("text", nargs="?", metavar="TEXT", help="a part's number, or some of a name")
     info = subcommand("info", _info, "show an ELF's architecture and use of memory", _INFO_EXAMPLES)
     info.add_argument("file", type=Path, metavar="FILE")
     purpose = "print what your own Make or CMake build needs for the checks of --sanitize"
@@ -96,6 +101,13 @@ def _bugs(args: argparse.Namespace) -> int:
 
 def _sanitizer(args: argparse.Namespace) -> int:
     print(sanitizer.RUNTIME.as_posix() if args.source else " ".join(sanitizer.FLAGS[args.flags]))
+    return 0
+
+
+def _boards(args: argparse.Namespace) -> int:
+    from testbench.emulator.boards.listing import list_boards, search_boards
+
+    print(search_boards(args.text) if args.text else list_boards())
     return 0
 
 

@@ -1,10 +1,11 @@
 """A chip as a board file gives it: its memory, its peripherals, and where its other registers are."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from testbench.emulator.native.models import Model
 from testbench.errors import UsageError
+from testbench.text import printable
 
 SYSTEM_SPACE = range(0xE0000000, 0xE000F000)  # a Cortex-M's own registers
 
@@ -26,6 +27,12 @@ class Clock:
     register: int
     high: int | None
     hertz: int
+
+
+@dataclass(frozen=True)
+class RegisterName:
+    name: str  # RCC.CR
+    fields: tuple[tuple[str, int], ...]  # each with its mask
 
 
 @dataclass(frozen=True)
@@ -52,6 +59,7 @@ class Board:
     clint: tuple[range, int] | None  # with the hertz of its timer
     plic: range | None
     uf2_family: int | None
+    register_names: dict[int, RegisterName] = field(default_factory=dict)  # from an SVD file
 
     @property
     def interrupts(self) -> range:
@@ -73,6 +81,16 @@ class Board:
     def peripheral_at(self, address: int) -> Peripheral | None:
         owners = (each for each in self.peripherals if any(address in span for span in each.registers))
         return next(owners, None)
+
+    def register(self, address: int, mask: int = 0) -> str:
+        """For a report: the address with what is known of its name, and of the field that holds `mask`."""
+        name = ""
+        if known := self.register_names.get(address):
+            fields = [f".{name}" for name, bits in known.fields if mask and not mask & ~bits]
+            name = known.name + "".join(fields[:1])
+        elif peripheral := self.peripheral_at(address):
+            name = printable(peripheral.name)
+        return f"{address:#010x} ({name})" if name else f"{address:#010x}"
 
 
 def within(regions: Iterable[range], start: int, size: int) -> bool:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from testbench.emulator.boards.board import Board
 from testbench.errors import UsageError
 from testbench.table import merged
 
@@ -16,7 +17,7 @@ PARTS_FILE = "parts.toml"
 _WILDCARD = "x"  # as vendors write it, in STM32F411xE
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Part:
     line: str  # stm32f411
     variant: str  # re
@@ -29,6 +30,20 @@ class Part:
     @property
     def name(self) -> str:
         return self.line + self.variant
+
+    @property
+    def pattern(self) -> str:
+        """Its name with a wildcard for the package, which firmware does not show."""
+        return self.line + self.variant[-1:].rjust(len(self.variant), _WILDCARD)
+
+    def memories(self, family: Board) -> tuple[list[range], list[range]]:
+        """Its flash and its RAM, much sooner than by loading it."""
+
+        def resized(regions: tuple[range, ...], sizes: tuple[int, ...]) -> list[range]:
+            pairs = zip(regions, sizes, strict=False)
+            return [range(region.start, region.start + (size << 10)) for region, size in pairs]
+
+        return resized(family.flash, (self.flash,)), resized(family.ram, self.ram)
 
     def is_called(self, name: str) -> bool:
         """By its number, with any suffix and with wildcards, or by the name of its line."""
@@ -72,7 +87,7 @@ def all_parts() -> list[Part]:
     return sorted((part for vendor in _vendors() for part in _parts_of(vendor)), key=lambda part: part.name)
 
 
-def refusal(name: str) -> str | None:
+def _refusal(name: str) -> str | None:
     """Why the emulator cannot run the part with this lower-case name, if it is known not to."""
     entries = (entry for vendor in _vendors() for entry in vendor["refused"])
     return next((entry["reason"] for entry in entries if name.startswith(tuple(entry["starts"]))), None)
@@ -87,7 +102,7 @@ def find_part(name: str) -> Part | None:
         return max(called, key=lambda part: (part.flash, part.ram))
     if not name.isalnum():  # a file that is missing
         return None
-    if reason := refusal(name):
+    if reason := _refusal(name):
         raise UsageError(
             f"the emulator cannot run the {name}: {reason}. A board file of your own may do for your firmware"
         )

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -10,6 +11,7 @@ from testbench.emulator.architecture import CORES, CORTEX_M
 from testbench.emulator.boards.board import Board, within
 from testbench.emulator.boards.catalog import built_in_boards, load_board
 from testbench.emulator.image.elf import load as load_elf
+from testbench.emulator.image.guess import Fit, guess_parts
 from testbench.emulator.image.loader import combine, load_file
 from testbench.emulator.image.program import Program, Section
 from testbench.errors import UsageError
@@ -25,6 +27,7 @@ _STACK_ENDS = (
     ("__stack_bottom", "__stack_top"),
 )
 _LARGEST_FRAME = 1 << 20
+_SEARCHED = 64 << 20  # bytes of a file, for the name of its chip
 _MOST_CAPABLE = "cortex-m7"  # for firmware whose core nothing tells: it runs the code of all but Armv8-M
 # Where a vector table may lie behind a second-stage loader or an image's header.
 _TABLE_OFFSETS = range(0, 0x1001, 0x80)
@@ -65,34 +68,48 @@ class Image:
 
 
 def load_image(
-    path: Path, board_name: str | None = None, load: Sequence[str] = (), symbols: Sequence[Path] = ()
+    path: Path,
+    board_name: str | None = None,
+    load: Sequence[str] = (),
+    symbols: Sequence[Path] = (),
+    svd: Path | None = None,
 ) -> Image:
     """The firmware at `path` on that board, or on the default one for its processor. Raises `UsageError`.
 
     Each of `load` is another file, as FILE or FILE@ADDRESS. Each of `symbols` is an ELF that is not loaded.
+    `svd` is a CMSIS-SVD file, which names the board's registers.
     """
     named = tuple(map(load_elf, symbols))
-    if board_name:
-        return _fit(path, load_board(board_name), load, named)
     try:
-        return _fit(path, None, load, named)
+        image = _fit(path, load_board(board_name) if board_name else None, load, named)
     except _DoesNotFit as error:
-        fitting = [name for name in built_in_boards() if _fits(path, load_board(name), load, named)]
-        if not fitting:
+        if board_name or not (advice := _suggestions(path, load, named)):
             raise
         raise UsageError(
-            f"{error.reason}: name its chip with --board, or with ?board= in the target;"
-            f" it fits {', '.join(fitting)}"
+            f"{error.reason}: name its chip with --board, or with ?board= in the target; {advice}"
         ) from None
+    if svd is None:
+        return image
+    from testbench.emulator.boards.svd import read_svd  # its libraries are slow to import
+
+    return replace(image, board=replace(image.board, register_names=read_svd(svd)))
 
 
-def _fits(path: Path, board: Board, load: Sequence[str], named: tuple[Program, ...]) -> bool:
-    """Firmware that would start in the board's RAM is more likely for a chip that has flash there."""
-    try:
-        image = _fit(path, board, load, named)
-    except UsageError:
-        return False
-    return within(board.flash or board.ram, image.start, 1)
+def _suggestions(path: Path, load: Sequence[str], named: tuple[Program, ...]) -> str | None:
+    fits = []
+    for board in map(load_board, built_in_boards()):
+        with suppress(UsageError):
+            image = _fit(path, board, load, named)
+            # Firmware that would start in the board's RAM is more likely for a chip that has flash there.
+            if within(board.flash or board.ram, image.start, 1):
+                fits.append(Fit(board, image.program, image.initial_sp))
+    if not fits:
+        return None
+    content = b""
+    with suppress(OSError), path.open("rb") as file:  # FILE@ADDRESS has nothing but what is loaded
+        content = file.read(_SEARCHED)
+    fitting = f"it fits {', '.join(fit.board.name for fit in fits)}"
+    return "; ".join(filter(None, [guess_parts(content, fits), fitting]))
 
 
 def _fit(path: Path, chosen: Board | None, load: Sequence[str], named: tuple[Program, ...]) -> Image:

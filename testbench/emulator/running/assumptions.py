@@ -22,12 +22,14 @@ class Assumption:
     mask: int
     bits: int
     place: Location
+    register: str = ""  # its address with its name, if that is known
 
     def __str__(self) -> str:
+        register = self.register or f"{self.address:#010x}"
         if self.mask.bit_count() == 1:
-            change = f"bit {self.mask.bit_length() - 1} of {self.address:#010x} becomes {bool(self.bits):d}"
+            change = f"bit {self.mask.bit_length() - 1} of {register} becomes {bool(self.bits):d}"
         else:
-            change = f"bits {self.mask:#x} of {self.address:#010x} become {self.bits:#x}"
+            change = f"bits {self.mask:#x} of {register} become {self.bits:#x}"
         return f"{change}, for the wait in {self.place}"
 
 
@@ -50,8 +52,10 @@ class WaitSolver:
         value = machine.memory.word(address)
         key = machine.status.wait_site, value
         if key not in self._solved:
-            mask = self._search(address, value)
-            self._solved[key] = Assumption(address, mask, ~value & mask, self._place()) if mask else None
+            self._solved[key] = None
+            if mask := self._search(address, value):
+                register = machine.image.board.register(address, mask)
+                self._solved[key] = Assumption(address, mask, ~value & mask, self._place(), register)
         if assumption := self._solved[key]:
             machine.memory.write(address, (value ^ assumption.mask).to_bytes(4, "little"))
         else:

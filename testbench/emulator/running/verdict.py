@@ -82,7 +82,7 @@ def judge_trap(machine: Machine, heard: bytes | None) -> Stop | Unsupported:
     if stop.kind == "bus fault" and address is not None and _meant_as_register(elf, address, heard):
         return _beyond_emulator(
             f"the firmware {'writes' if trap.cause is Cause.WRITE else 'reads'} a register at "
-            f"{address:#010x}, which the board {board.name} does not have: add it to `unmodelled` in a "
+            f"{board.register(address)}, which the board {board.name} does not have: add it to `unmodelled` in a "
             "board file, and give that with --board",
             stop,
         )
@@ -188,7 +188,7 @@ def judge_hang(machine: Machine, summary: str, changes_nothing: bool) -> Stop | 
         return _beyond_emulator(_limit(machine), stop)
     if changes_nothing and status.last_register:
         return _beyond_emulator(
-            f"the firmware waits for the register at {status.last_register:#010x} to change: "
+            f"the firmware waits for the register at {image.board.register(status.last_register)} to change: "
             f"{_how_to_end_wait(machine, status.last_register)}",
             stop,
         )

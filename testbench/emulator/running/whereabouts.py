@@ -33,5 +33,6 @@ def _clues(machine: Machine, printed: bytes) -> list[str]:
     status = machine.status
     if status.last_unmodelled:
         reader = Diagnosis(machine.image, machine.memory.read).place(status.unmodelled_reader)
-        clues.append(f"what it last read that nothing models is {status.last_unmodelled:#010x}, in {reader}")
+        register = machine.image.board.register(status.last_unmodelled)
+        clues.append(f"what it last read that nothing models is {register}, in {reader}")
     return clues
