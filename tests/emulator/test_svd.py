@@ -45,7 +45,8 @@ def test_assumptions_name_the_register_and_its_field(write):
 
 
 def test_the_flag(cli, write):
-    done = cli("check", stm32f4("-DPLL"), "--board", "STM32F407VGT6", "--svd", write(), "--only", "handshake")
+    target = stm32f4("-DPLL"), "--board", "STM32F407VGT6", "--svd", write()
+    done = cli("check", *target, "--only", "standard-globals")
     assert "assumed: bit 25 of 0x40023800 (RCC.CR.PLLRDY) becomes 1" in done.stdout
 
 

@@ -29,7 +29,7 @@ def built_in_boards() -> list[str]:
 
 
 def load_board(name: str) -> Board:
-    """A built-in board by its name, a part by its number, or a board file by its path. Raises `UsageError`."""
+    """A built-in board by name, a part by its number, or a board file by its path. Raises `UsageError`."""
     return read_board(Table(_document(name, Path(), MAX_EXTENDS), name))
 
 
@@ -40,7 +40,8 @@ def _built_in_document(name: str) -> dict[str, Any]:
 
 
 def _document(name: str, folder: Path, depth_left: int) -> dict[str, Any]:
-    if name not in _built_in() and os.path.isfile(folder / name):
+    # Unlike `Path.is_file`, this does not raise for a name that is too long.
+    if name not in _built_in() and os.path.isfile(folder / name):  # noqa: PTH113
         return _extended(name, folder / name, depth_left)
     lower = name.lower()
     if lower in _built_in():

@@ -82,8 +82,8 @@ def judge_trap(machine: Machine, heard: bytes | None) -> Stop | Unsupported:
     if stop.kind == "bus fault" and address is not None and _meant_as_register(elf, address, heard):
         return _beyond_emulator(
             f"the firmware {'writes' if trap.cause is Cause.WRITE else 'reads'} a register at "
-            f"{board.register(address)}, which the board {board.name} does not have: add it to `unmodelled` in a "
-            "board file, and give that with --board",
+            f"{board.register(address)}, which the board {board.name} does not have: add it to "
+            "`unmodelled` in a board file, and give that with --board",
             stop,
         )
     return stop

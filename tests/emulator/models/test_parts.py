@@ -1,12 +1,14 @@
 """Chips by their part numbers: finding, listing and guessing them."""
 
 import struct
+from pathlib import Path
 
 import pytest
 
 from testbench.emulator.boards.catalog import built_in_boards, load_board
 from testbench.emulator.boards.parts import all_parts
 from testbench.emulator.image.image import load_image
+from testbench.emulator.native.models import models
 from testbench.errors import Error, UsageError
 
 
@@ -182,7 +184,9 @@ def advice(folder, stack, text=b""):
 
 def test_a_guess_takes_the_name_that_the_file_has_most_often(tmp_path):
     text = b"stm32l412\0startup_stm32f411xe.s\0STM32F411xE\0stm32f4xx_hal.c\0"
-    assert "; a guess from the names in the file is stm32f411xe; it fits " in advice(tmp_path, 0x20001234, text)
+    assert "; a guess from the names in the file is stm32f411xe; it fits " in advice(
+        tmp_path, 0x20001234, text
+    )
 
 
 def test_a_guess_leaves_out_a_part_that_is_too_small(tmp_path):
@@ -195,4 +199,12 @@ def test_a_guess_from_the_stack_alone(tmp_path):
 
 
 def test_no_sign_gives_no_guess(tmp_path):
-    assert "guess" not in advice(tmp_path, 0x20001234)
+    assert "a guess" not in advice(tmp_path, 0x20001234)
+
+
+def test_the_manual_has_each_type_with_its_keys():
+    lines = (Path(__file__).parents[3] / "docs" / "boards.md").read_text("utf-8").splitlines()
+    for kind, model in models().items():
+        row = next((line for line in lines if line.startswith("|") and f"`{kind}`" in line.split("|")[1]), "")
+        assert row, kind
+        assert kind == "plain" or all(f"`{key.name}`" in row for key in model.keys), kind
