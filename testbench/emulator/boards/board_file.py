@@ -87,7 +87,8 @@ def _peripherals(top: Table, last_interrupt: int) -> Iterator[tuple[str, Periphe
         yield f"uarts.{name}", _uart_of_version_2(name, uarts.table(name), last_interrupt)
     for index, table in enumerate(top.tables("timers", "start", "interrupt")):
         interrupts = [table.number("interrupt", most=last_interrupt)]
-        yield f"timers[{index}]", _instance(f"timer {index}", table, models()["stm32-timer"], interrupts)
+        wide = Table(table.content | {"bits": 32}, table.file, table.prefix)
+        yield f"timers[{index}]", _instance(f"timer {index}", wide, models()["stm32-timer"], interrupts)
     for name in listed.content:
         table = listed.table(name)
         model = _model(table, models().values())

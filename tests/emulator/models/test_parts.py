@@ -104,6 +104,16 @@ def test_firmware_reads_the_factory_words(chip, name, size_at, size, id_at, devi
     assert all(registers[unique_at + offset] not in (0, 0xFFFFFFFF) for offset in (0, 4, 8))
 
 
+def test_an_l4_starts_with_the_range_of_its_clock_set(chip):
+    assert chip("stm32l476rg")[0x40021094] == 0x0C000600
+
+
+def test_a_file_of_version_2_keeps_its_timers_of_32_bits():
+    board = load_board(str(Path(__file__).parents[1] / "probe" / "stm32f4-version-2.toml"))
+    assert [each.settings["bits"] for each in board.peripherals if not each.model.is_serial] == [32] * 10
+    assert len(board.uarts) == 8
+
+
 def test_an_access_past_the_ram_of_a_part_faults(chip):
     past = 0x20000000 + 20 * 1024
     assert chip("stm32f1")[past] == 0

@@ -32,6 +32,7 @@ static void reset(Peripheral *self, ResetCause cause) {
                                      [RESET_WATCHDOG] = WATCHDOG,
                                      [RESET_WINDOW_WATCHDOG] = WINDOW_WATCHDOG};
     ResetFlags *state = self->state;
+    state->settings = bus_setting(self, self->start) & SETTINGS;  // from `initial`, as the L4's MSISRANGE
     state->flags |= PIN | flags[cause];
 }
 
