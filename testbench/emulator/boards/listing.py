@@ -13,7 +13,7 @@ _HEADINGS = ("NAME", "PROCESSOR", "MHZ", "FLASH", "RAM")
 
 def list_boards() -> str:
     """The built-in boards, each with the lines of parts that are built on it."""
-    rows = [(*_HEADINGS, "PARTS")]
+    rows: list[tuple[str, ...]] = [(*_HEADINGS, "PARTS")]
     for name in built_in_boards():
         lines = dict.fromkeys(part.line for part in all_parts() if part.family == name)
         rows.append((*_row(load_board(name)), _span(list(lines))))

@@ -5,7 +5,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from cmsis_svd import SVDParser
+from cmsis_svd.parser import SVDParser
 from lxml import etree
 
 from testbench.emulator.boards.board import RegisterName
