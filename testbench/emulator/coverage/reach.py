@@ -59,7 +59,8 @@ def _tables(program: Program, starts: dict[int, Symbol]) -> Iterator[set[Symbol]
         for index, (word,) in enumerate(struct.iter_unpack("<I", section.data[: len(section.data) // 4 * 4])):
             address = section.start + 4 * index
             if word ^ thumb_bit in starts and not program.function_at(address):
-                tables += [set()] * (address - last > _TABLE_STRIDE)
+                if address - last > _TABLE_STRIDE:
+                    tables.append(set())
                 tables[-1].add(starts[word ^ thumb_bit])
                 last = address
         yield from (table for table in tables if starts.get(program.entry & ~thumb_bit) not in table)
