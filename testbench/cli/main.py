@@ -20,6 +20,7 @@ COMMANDS = {
     "call": "send one request, or call one function, on a device",
     "serve": "put the simulator, or any target, on a port for a host program",
     "decode": "say what a capture holds, and what was wrong with it",
+    "protocols": "list the built-in protocols, or print one to start from",
     "ports": "list the serial ports",
     "firmware": "build the C server, or describe an ELF",
     "vm": "disassemble, verify and run Relay VM executables",

@@ -2,11 +2,12 @@
 
 A built-in protocol is a folder of `testbench.protocols` with a `PROTOCOL`. Each is imported by its name, so
 that no lower layer depends on one. A folder may also have `VARIANTS`, whose names start with its own and a
-hyphen.
+hyphen. The other built-in protocols are descriptions.
 """
 
 import os
 import pkgutil
+import re
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ DEFAULT_PROTOCOL = "minrpc"
 ProtocolLike = str | os.PathLike[str] | WireProtocol
 
 _PACKAGE = "testbench.protocols"
+_WITH_STATION = re.compile(r"(.+):([0-9]{1,10}|0[xX][0-9a-fA-F]{1,8})")
 
 
 def _built_in(name: str) -> WireProtocol | None:
@@ -37,13 +39,28 @@ def _folders() -> list[str]:
     return [module.name for module in pkgutil.iter_modules(import_module(_PACKAGE).__path__)]
 
 
+def coded_protocols() -> list[WireProtocol]:
+    """The built-in protocols that are not descriptions."""
+    return [protocol for folder in _folders() for protocol in _protocols_in(folder)]
+
+
+def _split_station(text: str) -> tuple[str, int | None]:
+    """`modbus:17` is the description `modbus`, for station 17."""
+    if match := _WITH_STATION.fullmatch(text):
+        return match[1], int(match[2], 16 if "x" in match[2].lower() else 10)
+    return text, None
+
+
 def is_file(text: str) -> bool:
     """Whether a protocol is named by a file, and not by a built-in name."""
-    return not text.replace("-", "_").isidentifier()
+    return not _split_station(text)[0].replace("-", "_").isidentifier()
 
 
 def load_protocol(protocol: ProtocolLike | None = None) -> WireProtocol:
-    """The protocol of a name, a `FILE.toml` or a `FILE.py:Class`; minRPC for None. Raises `UsageError`."""
+    """The protocol of a name, a `FILE.toml` or a `FILE.py:Class`; minRPC for None.
+
+    A description with an address may be followed by `:STATION`. Raises `UsageError`.
+    """
     if isinstance(protocol, WireProtocol):
         protocol.validate()
         return protocol
@@ -53,12 +70,14 @@ def load_protocol(protocol: ProtocolLike | None = None) -> WireProtocol:
         return _from_class(Path(file), name)
     if text.lower().endswith(".py"):
         raise UsageError(f"name the protocol's class too, as {text}:Class")
-    if is_file(text):
-        described: WireProtocol = import_module(f"{_PACKAGE}.described").load(Path(text))
-        return described
-    if found := _built_in(text.lower()):
+    if found := None if is_file(text) else _built_in(text.lower()):
         return found
-    names = ", ".join(protocol.name for folder in _folders() for protocol in _protocols_in(folder))
+    described = import_module(f"{_PACKAGE}.described")
+    name, station = _split_station(text)
+    if path := Path(name) if is_file(name) else described.built_in_files().get(name.lower()):
+        loaded: WireProtocol = described.load(path, station)
+        return loaded
+    names = ", ".join([*(each.name for each in coded_protocols()), *described.built_in_files()])
     raise UsageError(f"there is no protocol named {text!r}; give {names}, FILE.toml or FILE.py:Class")
 
 

@@ -109,7 +109,7 @@ def test_a_nan_comes_back_equal():
     ("old", "new", "problem"),
     [
         ("version = 1", "", "version: missing"),
-        ("version = 1", "version = 2", "version: this testbench reads version 1, not 2"),
+        ("version = 1", "version = 3", "version: this testbench reads versions 1 to 2, not 3"),
         ("version = 1", "version = true", "version: this"),
         ("version = 1", "version = ", "this is not TOML: Invalid value (at line 2"),
         ("version = 1", "version = 1\nx = " + "[" * 5000, "this is not TOML: it is nested too deeply"),

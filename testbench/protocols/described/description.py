@@ -1,27 +1,26 @@
 """Reads a description. Each mistake is named with its key."""
 
 import re
-import tomllib
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from testbench.errors import UsageError
-from testbench.files import read_text
 from testbench.protocols.base.fields import LARGEST_PAYLOAD, Field, free_fields
 from testbench.protocols.base.message import Role
 from testbench.protocols.base.safety_filter import Hazard
 from testbench.protocols.described.layout import Layout, Order
 from testbench.protocols.described.protocol import DescribedProtocol, Description, Shape
+from testbench.protocols.described.source import Source, read_description
 from testbench.text import printable
 from testbench.wire import options
 from testbench.wire.frames import Direction
+from testbench.wire.framing import Framing
 from testbench.wire.framings.stock import build_framing
 
-VERSION = 1
+VERSION = 2
 
-_LARGEST_FILE = 1 << 17
 _MOST_MESSAGES = 512
 _MOST_PIPELINED = 64
 _NAME = re.compile(r"[A-Za-z][\w-]{0,63}", re.ASCII)
@@ -29,9 +28,14 @@ _SECTIONS = {"requests": Role.REQUEST, "errors": Role.ERROR, "events": Role.EVEN
 _KEYS = (
     "version",
     "name",
+    "extends",
+    "files",
+    "partial",
+    "frame",
     "framing",
     "checksum",
     "byte_order",
+    "bit_order",
     "max_payload",
     "sequence",
     "pipeline",
@@ -39,20 +43,13 @@ _KEYS = (
 )
 
 
-def load(path: Path) -> DescribedProtocol:
-    """The protocol that a file describes.
+def load(path: Path, station: int | None = None) -> DescribedProtocol:
+    """The protocol that a file describes, for the `station` on its bus if one is given.
 
     Raises:
         UsageError: The file cannot be read, or has a mistake.
     """
-    try:
-        if not path.is_file():
-            raise UsageError(f"there is no description at {path}")
-        if path.stat().st_size > 2 * _LARGEST_FILE:  # UTF-16 takes twice the room
-            raise UsageError(f"{path}: a description has at most {_LARGEST_FILE:,} characters")
-        return loads(read_text(path), path.stem, str(path))
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from error
+    return _protocol(read_description(path), path.stem, str(path), path.parent, station)
 
 
 def loads(text: str, name: str, source: str = "") -> DescribedProtocol:
@@ -61,19 +58,31 @@ def loads(text: str, name: str, source: str = "") -> DescribedProtocol:
     Raises:
         UsageError: It has a mistake. The message starts with `source`, or else with `name`.
     """
+    return _protocol(text, name, source or name)
+
+
+def _protocol(
+    text: str, name: str, where: str, folder: Path | None = None, station: int | None = None
+) -> DescribedProtocol:
     try:
-        if len(text) > _LARGEST_FILE:
-            raise UsageError(f"a description has at most {_LARGEST_FILE:,} characters")
-        try:
-            table = tomllib.loads(text)
-        except (ValueError, RecursionError) as error:
-            why = "it is nested too deeply" if isinstance(error, RecursionError) else error
-            raise UsageError(f"this is not TOML: {why}") from None
-        protocol = DescribedProtocol(_description(table, text, name))
+        source = Source(text, folder)
+        if station is not None:
+            if not isinstance(source.table.get("address"), dict):
+                raise UsageError(f"it has no [address], so :{station} names no station")
+            source.table["address"] = source.table["address"] | {"ours": station}
+        protocol = DescribedProtocol(_description(source, name))
         _require_usable(protocol)
     except UsageError as error:
-        raise UsageError(printable(f"{source or name}: {error}")) from None
+        raise UsageError(printable(f"{where}: {error}")) from None
     return protocol
+
+
+class Syntax(NamedTuple):
+    """What the words of a message depend on."""
+
+    order: Order
+    bit_order: Order
+    read_file: Callable[[str], bytes]
 
 
 @contextmanager
@@ -96,24 +105,26 @@ def _table(key: str, value: object, known: Collection[str] | None = None) -> dic
     return value
 
 
-def _description(table: dict[str, Any], text: str, name: str) -> Description:
+def _description(source: Source, name: str) -> Description:
+    table = source.table
     version = table.get("version")
-    if version is not None and (type(version) is not int or version != VERSION):
-        raise UsageError(f"version: this testbench reads version {VERSION}, not {version!r}")
+    if version is not None and (type(version) is not int or not 1 <= version <= VERSION):
+        raise UsageError(f"version: this testbench reads versions 1 to {VERSION}, not {version!r}")
     _table("", table, _KEYS)
     order = options.order("byte_order", table.get("byte_order", "big"))
-    shapes, destructive = _shapes(table, order)
-    for key, example in ("version", VERSION), ("framing", '"cobs"'), ("max_payload", 128):
+    syntax = Syntax(order, options.order("bit_order", table.get("bit_order", "big")), source.read_file)
+    shapes, destructive = _shapes(table, syntax)
+    for key, example in ("version", VERSION), ("max_payload", 128):
         if key not in table:
             raise UsageError(f"{key}: missing; add a line such as {key} = {example}")
-    framing = build_framing(table["framing"], table.get("checksum"), order)
+    framing = _framing(table, order)
     name = table.get("name", name)
     if "name" in table and not (isinstance(name, str) and _NAME.fullmatch(name)):
         raise options.wrong("name", "a word of letters, digits, - and _", name)
     sequence = table.get("sequence", "")
     return Description(
         name,
-        text,
+        source.text,
         framing,
         options.integer("max_payload", table["max_payload"], 1, LARGEST_PAYLOAD),
         tuple(shapes),
@@ -124,7 +135,13 @@ def _description(table: dict[str, Any], text: str, name: str) -> Description:
     )
 
 
-def _shapes(table: dict[str, Any], order: Order) -> tuple[list[Shape], set[str]]:
+def _framing(table: dict[str, Any], order: Order) -> Framing:
+    if "framing" not in table:
+        raise UsageError('framing: missing; add a line such as framing = "cobs"')
+    return build_framing(table["framing"], table.get("checksum"), order)
+
+
+def _shapes(table: dict[str, Any], syntax: Syntax) -> tuple[list[Shape], set[str]]:
     shapes: list[Shape] = []
     destructive = set()
     for section, role in _SECTIONS.items():
@@ -135,27 +152,29 @@ def _shapes(table: dict[str, Any], order: Order) -> tuple[list[Shape], set[str]]
             if len(shapes) >= _MOST_MESSAGES:
                 raise UsageError(f"{key}: a description has at most {_MOST_MESSAGES} messages")
             if role is not Role.REQUEST:
-                shapes.append(Shape(role, name, _layout(_table(key, entry, ["reply"]), key, "reply", order)))
+                shapes.append(Shape(role, name, _layout(_table(key, entry, ["reply"]), key, "reply", syntax)))
                 continue
-            request = _layout(_table(key, entry, ["send", "reply", "destructive"]), key, "send", order)
+            request = _layout(
+                _table(key, entry, ["send", "reply", "destructive", "writes"]), key, "send", syntax
+            )
             shapes.append(Shape(role, name, request))
             if "reply" in entry:
-                shapes.append(Shape(Role.REPLY, name, _layout(entry, key, "reply", order)))
+                shapes.append(Shape(Role.REPLY, name, _layout(entry, key, "reply", syntax)))
                 _require_same_kinds(key, request, shapes[-1].layout)
-            if options.flag(f"{key}.destructive", entry.get("destructive", False)):
+            if options.flag(f"{key}.destructive", entry.get("destructive", entry.get("writes", False))):
                 if not request.marker:
                     raise UsageError(f"{key}.send: a destructive request needs fixed bytes to be known by")
                 destructive.add(name)
     return shapes, destructive
 
 
-def _layout(entry: dict[str, Any], key: str, which: str, order: Order) -> Layout:
+def _layout(entry: dict[str, Any], key: str, which: str, syntax: Syntax) -> Layout:
     if which not in entry:
         raise UsageError(f'{key}.{which}: missing; add a line such as {which} = "01 value:u8"')
     if not isinstance(entry[which], str):
         raise options.wrong(f"{key}.{which}", 'words in quotes, such as "01 value:u8"', entry[which])
     with _under(f"{key}.{which}"):
-        return Layout(entry[which], order)
+        return Layout(entry[which], syntax.order)
 
 
 def _require_same_kinds(key: str, request: Layout, reply: Layout) -> None:
