@@ -101,6 +101,11 @@ class Framing(ABC):
     may_hunt: bool = False
     address_size: int = 0
 
+    def carries(self, payload: bytes) -> bool:
+        """Return whether a frame can hold `payload` as it is: a line cannot hold a newline, say."""
+        fits = self.max_payload is None or len(payload) <= self.max_payload
+        return fits and not any(byte in payload for byte in self.forbidden_bytes)
+
     def checksum_of(self, payload: bytes) -> bytes:
         """Return the checksum that the frame of `payload` carries, before any escaping."""
         return b""

@@ -46,6 +46,7 @@ class WireProtocol(ABC):
     """Attributes:
     name: What messages and stored files call it.
     framing: How its payloads travel.
+    reply_framing: How those from the device travel, if that differs.
     clauses: Its contract, by number.
     header_size: Bytes that a session puts before the body of each request and reply.
     session_start: Bytes by which a host is seen to start anew, if there are any.
@@ -55,6 +56,7 @@ class WireProtocol(ABC):
 
     name: str
     framing: Framing
+    reply_framing: Framing | None = None
     clauses: Mapping[int, Clause]
     header_size: int = 0
     session_start: bytes = b""
@@ -71,12 +73,18 @@ class WireProtocol(ABC):
     def validate(self) -> None:  # noqa: B027
         """Raises `UsageError` if a user's protocol lacks something."""
 
+    def framing_for(self, direction: Direction) -> Framing:
+        """Return how the payloads of that `direction` travel."""
+        if direction == Direction.TO_HOST and self.reply_framing:
+            return self.reply_framing
+        return self.framing
+
     def decoder(self, direction: Direction, capacity: int) -> Decoder:
         """Return a receiver of `capacity` bytes for one `direction`.
 
         It is for a host or a listener, which cannot rely on the timing of what it gets.
         """
-        return self.framing.decoder(capacity)
+        return self.framing_for(direction).decoder(capacity)
 
     @abstractmethod
     def describe(self, payload: bytes, direction: Direction) -> str:
