@@ -14,6 +14,7 @@ FOLDER = Path(__file__).parent / "firmware"
 STM32F4_BOARD = FOLDER / "stm32f4.toml"
 METER = FOLDER / "meter.toml"
 LOGGER = FOLDER / "logger.toml"
+APPLIANCE = FOLDER / "appliance.toml"
 HABITS = FOLDER / "habits.toml"
 CORES = ("m0", "m3", "m4", "rv32")  # "m4" has an FPU
 RX_BUFFER = 2048
@@ -78,6 +79,20 @@ def chip_line(mark):
 def register_firmware():
     """For models/registers.py."""
     return _link("m0", ("registers.c",), (), (), (FOLDER / "chip.ld",))
+
+
+def appliance(family, *flags):
+    """A device for APPLIANCE, on an F4 or a G0. appliance.c lists the flags."""
+    cpu = "m0" if family == "g0" else "m3"
+    return _link(cpu, ("appliance.c",), (f"-D{family.upper()}", *flags), (), (FOLDER / "chip.ld",))
+
+
+def appliance_line(mark):
+    return line_of(mark, FOLDER / "appliance.c")
+
+
+def receiver(*flags):
+    return _link("m0", ("receiver.c",), flags, (), (FOLDER / "chip.ld",))
 
 
 def habits(*flags):

@@ -2,6 +2,7 @@
 // is a CMSDK UART that registers.py adds to the board, so every peripheral of the chip is left to the test.
 //   r SIZE ADDRESS        reads, and answers with a word
 //   w SIZE ADDRESS VALUE  writes
+//   c 0 ADDRESS           calls a function, and answers with its result
 // Each interrupt is counted in `interrupts`, and then switched off, since nothing here clears its cause.
 #include <stdint.h>
 
@@ -44,7 +45,9 @@ void reset_handler(void) {
     for (;;) {
         const uint8_t command = get(), size = get();
         const uint32_t address = get_word();
-        if (command == 'r') {
+        if (command == 'c') {
+            put_word(((uint32_t (*)(void))address)());
+        } else if (command == 'r') {
             if (size == 1) put_word(*(volatile uint8_t *)address);
             else if (size == 2) put_word(*(volatile uint16_t *)address);
             else put_word(REGISTER(address));
