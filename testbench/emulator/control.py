@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from testbench.emulator.architecture import CORTEX_M, WORD
+from testbench.emulator.connections import Connections
 from testbench.emulator.image.shadow import without_redzones
 from testbench.emulator.link import EmulatorLink
 from testbench.emulator.machine import results
@@ -56,11 +57,12 @@ class Call:
         self._machine.status.instructions += _CALL_COST
 
 
-class Emulator:
-    """Reaches into emulated firmware: its memory, registers, functions and time.
+class Emulator(Connections):
+    """Reaches into emulated firmware: its memory, registers, functions and time, and what is around its chip.
 
     The `emulator` fixture gives one. A `place` in memory is an address, or the name of a variable.
-    Replacements, answers and watches stay through a reset or a restore, until `clear`.
+    Replacements, answers, watches, pins, readings and I2C devices stay through a reset or a restore, until
+    `clear`.
 
     Args:
         target: A connection, or a link.
@@ -86,7 +88,7 @@ class Emulator:
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        """What has been assumed so far of registers that nothing models, each with its source line."""
+        """What has been assumed so far of registers that nothing models, and of pins that nothing drives."""
         return self._link.assumptions()
 
     def address(self, name: str) -> int:
@@ -109,6 +111,7 @@ class Emulator:
             raise UsageError(f"{place} has {size:,} bytes, so {len(data):,} do not fit")
         self.read(address, len(data))
         self._link.open_machine().memory.write(address, bytes(data))
+        self._wiring().note_use()
         self._link.wake()
 
     def get(self, place: int | str, format: str | None = None) -> Any:
@@ -202,6 +205,7 @@ class Emulator:
         if number not in numbers:
             raise UsageError(f"interrupts have the numbers {numbers[0]} to {numbers[-1]}, not {number}")
         machine.raise_interrupt(number)
+        machine.wiring.note_use()
         self._link.wake()
 
     def advance(self, seconds: float) -> None:
@@ -241,8 +245,9 @@ class Emulator:
         self._outer.restore(snapshot)
 
     def clear(self) -> None:
-        """Take away every replacement, answer and watch, and let a reset lead to the first boot again."""
-        machine = self._link.open_machine()
+        """Take away all that was installed or connected, and let a reset lead to the first boot again."""
+        machine = self._link.machine_as_it_is()
+        machine.wiring.clear()
         for address in self._replaced:
             machine.set_breakpoint(address, None)
         for register in self._answers | self._watches:

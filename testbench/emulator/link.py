@@ -70,6 +70,7 @@ class EmulatorLink(Link):
             raise
         self.machine.forget_writes()
         self._first_boot = self._booted = self.snapshot()
+        self._stored_when_new = self.machine.stored
 
     @property
     def budget(self) -> int:
@@ -196,7 +197,7 @@ class EmulatorLink(Link):
         A debugger gives `at_reset`, which is called before the first instruction. The UART is then not
         looked for again, since that can take two boots.
         """
-        if self.open_machine().stored == self._first_boot.stored:  # so that the time is the same too
+        if self.machine_as_it_is().stored == self._first_boot.stored:  # so that the time is the same too
             self.restore(self._first_boot)
         self._boot_again(self.machine.controls.uart if at_reset else self._uart, at_reset)
         self._booted = self.snapshot()
@@ -218,7 +219,7 @@ class EmulatorLink(Link):
 
     def restore(self, snapshot: Snapshot) -> None:
         """Go back to `snapshot`, with the bytes that were then in flight. Coverage is kept."""
-        machine = self.open_machine()
+        machine = self.machine_as_it_is()
         if getattr(snapshot, "owner", None) is not self._runner:
             raise UsageError("a snapshot can be restored only on the link that took it")
         machine.restore(snapshot.machine)
@@ -236,6 +237,35 @@ class EmulatorLink(Link):
         return Coverage(self.open_machine().block_counts())
 
     def open_machine(self) -> Machine:
+        """If it is as its boot left it, and a test has changed its wiring since, it first boots anew."""
+        machine = self.machine_as_it_is()
+        boot = machine.wiring.state
+        if (
+            boot.booted_with != machine.wiring.version
+            and boot.booted_at == machine.now
+            and not machine.unread
+        ):
+            self._boot_anew()
+        return machine
+
+    def _boot_anew(self) -> None:
+        machine = self.machine
+        before = Snapshot(self._runner, machine.save(), self._runner.progress.copy(), machine.stored)
+        try:
+            if machine.stored not in (self._first_boot.stored, self._stored_when_new):
+                self._boot_again(self._uart)  # what requests have stored must not be lost
+            elif machine.wiring.version:
+                machine.renew()
+                self._runner.boot(self._uart)
+                self._booted, self._stored_when_new = self.snapshot(), machine.stored
+            else:
+                self.forget_reboot()
+                self.rewind()
+        except BaseException:  # of a test's device; the next use tries again
+            self.restore(before)
+            raise
+
+    def machine_as_it_is(self) -> Machine:
         """Raises `LinkClosed` once the machine has been freed."""
         if self._closed:
             raise LinkClosed(f"the link to {self.traits.name} is down: it was closed")

@@ -95,6 +95,11 @@ def receiver(*flags):
     return _link("m0", ("receiver.c",), flags, (), (FOLDER / "chip.ld",))
 
 
+def button(*flags):
+    """For the board stm32f4. button.c lists the flags."""
+    return _link("m3", ("button.c",), flags, (), (FOLDER / "chip.ld",))
+
+
 def habits(*flags):
     """A device for HABITS, on the board stm32f1. habits.c lists the flags."""
     return _link("m3", ("habits.c",), flags, (), (FOLDER / "chip.ld",))

@@ -74,7 +74,7 @@ def test_a_loader_before_the_vector_table(loader_first, kind):
 def test_a_file_that_names_no_core_runs_on_the_boards(tmp_path):
     sections = AT_STM32_FLASH + "/DISCARD/ : { *(.ARM.attributes) }"
     path = link_text(tmp_path, program("udf #0"), sections)
-    assert load_image(path, str(STM32_BOARD)).core == "cortex-m3"
+    assert load_image(path, str(STM32_BOARD)).cpu == "cortex-m3"
     assert "Cortex-M (the file does not say which)" in describe(path)
 
 

@@ -57,7 +57,7 @@ class Halting:
 
     def __init__(self, machine: Machine, on_halt: Callable[[Reason, Watchpoint | None], None]) -> None:
         self.machine = machine
-        self.registers = registers_of(machine.image.core)
+        self.registers = registers_of(machine.image.cpu)
         self.breakpoints: list[int] = []
         self.watchpoints: list[Watchpoint] = []
         self.at_fault: list[int] = []

@@ -215,7 +215,7 @@ class GdbServer:
             return _FEATURES
         if packet.startswith(_DESCRIPTION):
             offset, size = _numbers(packet.removeprefix(_DESCRIPTION))
-            rest = target_description(machine.image.core)[offset:]
+            rest = target_description(machine.image.cpu)[offset:]
             return ("m" if len(rest) > size else "l") + rest[:size]
         return ""
 

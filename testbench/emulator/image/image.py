@@ -44,7 +44,7 @@ class Image:
     program: Program  # all of the files together
     files: tuple[Program, ...]  # each one that is loaded
     board: Board
-    core: str
+    cpu: str
     start: int
     initial_sp: int | None  # None on RV32, whose start-up code sets it
     vector_table: int | None
@@ -126,7 +126,7 @@ def _fit(path: Path, chosen: Board | None, load: Sequence[str], named: tuple[Pro
             raise UsageError(f"{main.name} holds only settings: give the firmware, and this file with --load")
     files = tuple(kept)
     program = combine(files, named)
-    core = _core(program, board)
+    cpu = _cpu(program, board)
     for part in files + named:
         _check_memory(part, board)
     start, sp, table = program.entry, None, None
@@ -144,7 +144,7 @@ def _fit(path: Path, chosen: Board | None, load: Sequence[str], named: tuple[Pro
     linked = (named or files)[0]
     is_one_program = len(files) == 1 and linked.elf_files and linked.is_code(start) and len(named) <= 1
     limit = _stack_limit(linked, board, sp) if is_one_program else None
-    return Image(program, files, board, core, start, sp, table, limit)
+    return Image(program, files, board, cpu, start, sp, table, limit)
 
 
 def _take_settings(program: Program, board: Board) -> tuple[Program, Board]:
@@ -173,7 +173,7 @@ def _without(program: Program, sections: tuple[Section, ...]) -> Program:
     )
 
 
-def _core(program: Program, board: Board) -> str:
+def _cpu(program: Program, board: Board) -> str:
     family, needed = program.architecture.family, program.core
     if board.cpu == family:
         return needed or (_MOST_CAPABLE if program.architecture is CORTEX_M else family)

@@ -115,9 +115,12 @@ class Bus:
         self._engine.controls.hooked = (ctypes.c_uint32 * len(self._hooks))(*self._hooks)
         self._engine.controls.hooked_count = len(self._hooks)
 
+    def fail(self, error: BaseException) -> None:
+        self.failure = self.failure or error
+
     def _call_hook(self, address: int, size: int, value: int, written: bool) -> int:
         try:
             return self._hooks[address](address, value, written) & WORD
         except BaseException as error:
-            self.failure = self.failure or error
+            self.fail(error)
             return value

@@ -59,7 +59,7 @@ class Engine:
             # Not UC_MODE_MCLASS, which makes every model a Cortex-M33.
             _check(uclib.uc_open(uc.UC_ARCH_ARM, uc.UC_MODE_THUMB, byref(self._handle)))
             self._ids = [getattr(arm, f"UC_ARM_REG_{name.upper()}") for name in CORTEX_M.names]
-        self._control(uc.UC_CTL_CPU_MODEL, c_int(_MODELS[image.core][0]))
+        self._control(uc.UC_CTL_CPU_MODEL, c_int(_MODELS[image.cpu][0]))
         self._control(uc.UC_CTL_TCG_BUFFER_SIZE, c_uint32(_CODE_CACHE))
         self._control(uc.UC_CTL_UC_USE_EXITS, c_int(1))  # there are none: no address ends a run
         self._control(uc.UC_CTL_TLB_TYPE, c_int(uc.UC_TLB_VIRTUAL))
@@ -86,7 +86,7 @@ class Engine:
             context_size=self._context_size,
             riscv=self._architecture is RV32,
             page_size=self.page_size,
-            cpuid=_MODELS[image.core][1],
+            cpuid=_MODELS[image.cpu][1],
             vector_table=image.vector_table or 0,
             priority_bits=board.priority_bits,
             systick_divider=board.systick_divider,

@@ -13,6 +13,7 @@ from testbench.emulator.machine.bus import Bus
 from testbench.emulator.machine.engine import NO_MEMORY, Engine
 from testbench.emulator.machine.memory import Memory
 from testbench.emulator.machine.sanitizer import Sanitizer
+from testbench.emulator.machine.wiring import Wiring, WiringState
 from testbench.emulator.native import Exit, ResetCause, TrapKind, Uses
 from testbench.emulator.stops.diagnosis import Diagnosis
 from testbench.emulator.stops.traps import Interruption, Trap, interruptions, read_trap
@@ -30,6 +31,7 @@ class MachineState(NamedTuple):
     output: bytes
     uart: int
     background_turn: int
+    wiring: WiringState
 
 
 class Machine:
@@ -50,6 +52,7 @@ class Machine:
         self.sanitizer = shadow and Sanitizer(image.program, shadow, self.memory)
         self.controls.always_paced = baud is not None
         self.experimenting = False
+        self.wiring = Wiring(engine, image.board, lambda: self.experimenting, self.bus.fail)
         self.output = bytearray()
         self._output_buffer = self._library.core_output(self._core)
         self._input = b""  # what the core is reading from
@@ -217,9 +220,10 @@ class Machine:
         self._library.core_save(self._core, core)
         line = self._input, bytes(self._fed), bytes(self.output)
         controls = self.controls
-        return MachineState(core, *line, controls.uart, controls.background_turn)
+        return MachineState(core, *line, controls.uart, controls.background_turn, self.wiring.state)
 
     def restore(self, state: MachineState) -> None:
+        self.wiring.restore(state.wiring)  # first, since a change of a pin is an event for the models
         self._library.core_restore(self._core, state.core)
         self._set_input(state.input)
         self._fed[:], self.output[:] = state.fed, state.output

@@ -71,9 +71,9 @@ class Model(Structure):
         ("type", c_char_p),
         ("keys", Key * _MAX_KEYS),
         *_fields(c_uint32, "size byte_registers outputs state_size kept_size"),
-        *_fields(c_uint32, "connector inputs pin_register"),
+        *_fields(c_uint32, "connector inputs"),
         *_fields(c_void_p, "serial reset read write alarm hear input_changed requests_dma flash_store"),
-        *_fields(c_void_p, "pin_state starved"),
+        *_fields(c_void_p, "pin_level starved"),
     )
 
 
@@ -83,6 +83,10 @@ class PeripheralSetup(Structure):
         ("settings", c_uint32 * _MAX_KEYS),
         ("interrupts", c_int32 * MAX_OUTPUTS),
     )
+
+
+class FloatingRead(Structure):
+    _fields_ = (("instructions", c_uint64), *_fields(c_uint32, "peripheral pins site depth"))
 
 
 class LayoutFact(Structure):
@@ -173,7 +177,9 @@ _FUNCTIONS = {
     "core_start_peripherals": (None, c_uint32),
     "core_kept_state": (c_uint64,),
     "core_set_input": (None, c_uint32, c_uint32, c_uint32, c_bool),
-    "core_pin_state": (c_uint32, c_uint32, c_uint32),
+    "core_pin_level": (c_bool, c_uint32, c_uint32),
+    "core_note_floating_reads": (None, c_bool),
+    "core_floating_read": (POINTER(FloatingRead), c_uint32),
     "core_page_flags": (c_uint32, c_uint32),
     "core_restore_first_memory": (None,),
     "core_raise": (None, c_uint32),

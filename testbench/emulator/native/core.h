@@ -239,7 +239,16 @@ EXPORT const Model *core_model(uint32_t index);
 EXPORT bool core_add_peripheral(Core *core, const PeripheralSetup *setup);
 EXPORT uint64_t core_kept_state(Core *core);
 EXPORT void core_set_input(Core *core, uint32_t peripheral, uint32_t input, uint32_t value, bool is_given);
-EXPORT uint32_t core_pin_state(Core *core, uint32_t peripheral, uint32_t pin);
+EXPORT bool core_pin_level(Core *core, uint32_t peripheral, uint32_t pin);
+
+// A read of pins that nothing drives.
+typedef struct {
+    uint64_t instructions;
+    uint32_t peripheral, pins, site, depth;
+} FloatingRead;
+
+EXPORT void core_note_floating_reads(Core *core, bool is_on);
+EXPORT const FloatingRead *core_floating_read(Core *core, uint32_t index);
 
 // run.c
 EXPORT Core *core_create(const Setup *setup);

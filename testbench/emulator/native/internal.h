@@ -55,6 +55,7 @@ enum {
     STOP_SLOTS = 1 << 10
 };
 enum { MAX_ALARMS = 48, MAX_WATCHDOGS = 4, MAX_SIGNALS = 64, TRANSMITTER_SLOT = 255 };
+enum { MAX_FLOATING_READS = 512 };
 enum { MODEL_STATES_SIZE = 1 << 15 };
 enum { FIFO_SIZE = 32, WAIT_SLOTS = 4, DISMISSED_SLOTS = 32, PROVEN_SLOTS = 16 };
 
@@ -266,6 +267,10 @@ struct Core {
     const Mapping *last_mapping;
     bool is_executing, is_running_events, is_delivering;
     uint32_t signal_count;
+    FloatingRead floating_reads[MAX_FLOATING_READS];
+    uint32_t floating_read_count;
+    bool notes_floating_reads;
+
     SentSignal signals[MAX_SIGNALS];
     FlashChange flash_change;
 
@@ -366,6 +371,7 @@ static inline void deliver_signals(Core *core) {
 }
 
 // waits.c
+uint32_t site_of_read(const Core *core, uint32_t address);
 void note_unmodelled_read(Core *core, uint32_t address);
 void note_unmodelled_write(Core *core, uint32_t address);
 

@@ -49,16 +49,13 @@ enum { USES_RECEIVER = 1, USES_POLLING = 2, USES_INTERRUPT = 4, USES_RX_DMA = 8,
 // What a test can connect to a peripheral.
 typedef enum {
     CONNECTOR_NONE,
-    CONNECTOR_PINS,      // each `outside_input` is a level, and the model has `pin_state`
+    CONNECTOR_PINS,      // each `outside_input` is a level, and the model has `pin_level`
     CONNECTOR_CHANNELS,  // each `outside_input` is a reading of 12 bits
     CONNECTOR_I2C,       // `outside_call` takes an I2cOperation
 } Connector;
 
 // The argument of a start is the address byte. A start and a write give whether they were acknowledged.
 typedef enum { I2C_START, I2C_WRITE, I2C_READ, I2C_STOP } I2cOperation;
-
-// A pin is guessed once the firmware has read it as an input that nothing drove or pulled.
-enum { PIN_HIGH = 1, PIN_GUESSED = 2 };
 
 // The core keeps the receiver's FIFO. Only `uses` is required.
 typedef struct {
@@ -80,7 +77,6 @@ typedef struct {
     uint32_t kept_size;     // the first bytes of the state, which only a loss of power clears
     uint32_t connector;     // a Connector
     uint32_t inputs;        // how many pins or channels it has
-    uint32_t pin_register;  // the offset at which the firmware reads its pins
     const SerialOps *serial;
 
     // Each of these may be left out.
@@ -96,7 +92,7 @@ typedef struct {
     bool (*requests_dma)(Peripheral *, uint32_t offset, bool is_write);
     // The firmware stores to flash. False if the controller does not allow that now, which is a fault.
     bool (*flash_store)(Peripheral *, uint32_t address, uint32_t size, uint32_t value);
-    uint32_t (*pin_state)(Peripheral *, uint32_t pin);  // PIN_HIGH and PIN_GUESSED
+    bool (*pin_level)(Peripheral *, uint32_t pin);
     // Its watchdog has run out. It may only warn, and returns the cycles that the firmware then has, or else
     // 0.
     uint64_t (*starved)(Peripheral *);
@@ -169,6 +165,8 @@ void flash_erase(Peripheral *, uint32_t address, uint32_t size);
 bool outside_input(const Peripheral *, uint32_t input, uint32_t *value);
 // The firmware reads a register whose value hardware that we lack would decide. A report can then name it.
 void outside_read(Peripheral *, uint32_t offset);
+// The firmware reads these pins, a bit for each, as low only because nothing drives or pulls them.
+void outside_floating(Peripheral *, uint32_t pins);
 // Calls the test's Python for this instance, if it has any. False if it has none.
 bool outside_call(Peripheral *, uint32_t operation, uint32_t argument, uint32_t *result);
 

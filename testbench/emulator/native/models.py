@@ -38,7 +38,6 @@ class Model:
     is_serial: bool
     connector: Connector
     inputs: int  # how many pins or channels it has
-    pin_register: int  # the offset at which the firmware reads its pins
 
 
 def _key(key: native.Key) -> Key:
@@ -65,6 +64,5 @@ def models() -> dict[str, Model]:
             bool(model.serial),
             Connector(model.connector),
             model.inputs,
-            model.pin_register,
         )
     return found

@@ -71,9 +71,9 @@ def _qemu_command(image: Image, uart: Peripheral) -> list[str]:
             f"{image.program.name} is a sanitizer build, whose shadow memory QEMU lacks: "
             "give it without qemu:"
         )
-    if image.core not in board.qemu:
+    if image.cpu not in board.qemu:
         raise UsageError(
-            f"the board {board.name} names no QEMU machine for a {image.core}: set qemu in its file"
+            f"the board {board.name} names no QEMU machine for a {image.cpu}: set qemu in its file"
         )
     if is_arm and image.vector_table is None:
         raise UsageError(f"{image.program.name} has no vector table, so QEMU cannot start it")
@@ -83,8 +83,8 @@ def _qemu_command(image: Image, uart: Peripheral) -> list[str]:
         raise LinkError(
             f"{name} is not installed: on Debian, it is in qemu-system-{'arm' if is_arm else 'misc'}"
         )
-    command = [program, "-M", board.qemu[image.core], "-nodefaults", "-display", "none", "-S"]
-    command += ["-serial", "null"] * _serial_port(board.qemu[image.core], _status_register(uart))
+    command = [program, "-M", board.qemu[image.cpu], "-nodefaults", "-display", "none", "-S"]
+    command += ["-serial", "null"] * _serial_port(board.qemu[image.cpu], _status_register(uart))
     command += ["-chardev", "stdio,id=uart,signal=off", "-serial", "chardev:uart"]  # no byte is an escape
     if _is_one_elf(image):
         command += ["-device", "loader,file=" + str(Path(image.program.name).absolute()).replace(",", ",,")]

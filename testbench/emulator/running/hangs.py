@@ -16,6 +16,8 @@ _SAMPLE_TIME = 0.00037  # seconds; no divisor of a tick
 _LEAST_SHARE = 8  # a loop counts if it has one in so many samples, in each half of them
 _LEARNING_TIME, _LEARNING_INSTRUCTIONS = 0.1, 1_000_000
 _REACTION_TIME, _REACTION_INSTRUCTIONS = 0.02, 500_000
+_PROBING_TIME, _PROBING_INSTRUCTIONS = 8.0, 30_000_000
+_PROBE_GAP, _PROBE_GAP_INSTRUCTIONS = 0.5, 5_000_000
 _MASKED_BLOCKS = 200  # of an idle loop, in which interrupts must be let in at some point
 _SHORTEST_TURN, _LONGEST_TURN = 256, 100_000  # instructions
 RESTING = (Exit.TIMEOUT, Exit.IDLE, Exit.STUCK)
@@ -96,6 +98,27 @@ def run_to_hang(machine: Machine, background: frozenset[int]) -> bool:
     for _ in range(samples.index(typical) + 1):
         _run_for(machine, _SAMPLE_TIME, machine.cycles(_SAMPLE_TIME) + 1)
     return True
+
+
+def time_until_it_reacts(machine: Machine) -> float | None:
+    """The seconds until a byte makes a difference to thread code, or None if that is not seen.
+
+    A receive interrupt is often on long before anything looks at what it has collected.
+    """
+    if not machine.uses() & Uses.INTERRUPT:
+        return 0.0
+    began, end = machine.seconds, machine.status.instructions + _PROBING_INSTRUCTIONS
+    with machine.experiment():
+        while machine.seconds - began < _PROBING_TIME and machine.status.instructions < end:
+            with machine.experiment() as start:
+                _run_for(machine, 2 * _REACTION_TIME, 2 * _REACTION_INSTRUCTIONS)
+                machine.restore(start)
+                reacts = _reacts(machine)
+            if reacts:
+                return machine.seconds - began
+            if _run_for(machine, _PROBE_GAP, _PROBE_GAP_INSTRUCTIONS) in (*_ENDED, Exit.IDLE, Exit.STUCK):
+                break
+    return None
 
 
 def _reacts(machine: Machine) -> bool:

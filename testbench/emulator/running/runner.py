@@ -27,6 +27,7 @@ from testbench.emulator.machine.machine import Machine
 from testbench.emulator.native import Exit, ResetCause, Uses
 from testbench.emulator.running import hangs, verdict
 from testbench.emulator.running.assumptions import WaitSolver
+from testbench.emulator.running.pins import PinSearch
 from testbench.errors import Location, Stop, Unsupported, UsageError
 
 DEFAULT_BUDGET = 50_000_000  # instructions without a use of the UART; ample for any work on 512 KiB at -O0
@@ -79,26 +80,49 @@ class MachineRunner:
         self.assumed: dict[str, None] = {}  # all that has ever been, in order
         self.warnings: dict[int, str] = {}  # likewise, by the code that gave cause
         self._solver = WaitSolver(machine)
+        self._pins = PinSearch(machine)
 
     def boot(self, uart: int | None) -> None:
         """From a reset until the firmware listens. With no `uart`, the one on which it does is connected."""
         machine = self.machine
         start = machine.save()
-        rests = self._run_until_listening(uart)
+        rests, assumed = self._choose_pins(uart)
         printed = bytes(machine.output[-_PRINTED_KEPT:])  # on any UART
         if uart is None:
             uart = machine.controls.uart = _receiving_uart(machine)
             others = (index for index in range(len(machine.image.board.uarts)) if index != uart)
             is_mixed = any(machine.uses(other) & Uses.TRANSMITTER for other in others)
             if is_mixed:  # so far they were all connected
-                machine.restore(start)
+                machine.restore(start._replace(wiring=machine.wiring.state))
                 rests = self._run_until_listening(uart)
+        self.progress.assumptions += assumed
+        self.assumed.update(dict.fromkeys(assumed))
+        machine.wiring.note_boot(machine.now)
         self.progress.booted, self.progress.printed = True, printed
         machine.controls.is_booting = False
         if machine.sanitizer:
             machine.sanitizer.poison_globals()
         if not self.progress.end:
             self.progress.background = hangs.learn_background(machine, never_rests=not rests)
+
+    def _choose_pins(self, uart: int | None) -> tuple[bool, tuple[str, ...]]:
+        """The result of `_run_until_listening` with the best levels of pins, and what was assumed of them."""
+        rests, assumed_before = True, self.assumed
+
+        def listens() -> bool:
+            nonlocal rests
+            kept = self.progress, self.assumed
+            self.assumed = dict(assumed_before)
+            try:
+                result = self._run_until_listening(uart)
+                rests = rests if self.machine.experimenting else result
+                return self.progress.listened and not self.progress.end
+            finally:
+                if self.machine.experimenting:
+                    self.progress, self.assumed = kept
+
+        assumed = self._pins.choose(listens)
+        return rests, assumed
 
     def _run_until_listening(self, uart: int | None) -> bool:
         """False if it listens without ever coming to rest."""
@@ -257,6 +281,8 @@ class MachineRunner:
         """A sanitizer build that has reset itself sweeps over its globals, redzones and all. They can only be
         guarded again after that, and must be before it serves a request, which may be waiting already."""
         machine, sanitizer = self.machine, self.machine.sanitizer
+        if self._pins.watched:
+            return self._pins.run(instructions)
         if not sanitizer or not self.progress.booted or sanitizer.guards_globals:
             return machine.run(instructions)
         received = machine.status.received

@@ -28,7 +28,7 @@ def _beyond_emulator(complaint: str, stop: Stop) -> Unsupported:
 
 def _elsewhere(machine: Machine) -> str:
     image = machine.image
-    return f"run it as qemu:{image.program.name}" if image.core in image.board.qemu else "run it on a board"
+    return f"run it as qemu:{image.program.name}" if image.cpu in image.board.qemu else "run it on a board"
 
 
 def require_known_instructions(image: Image) -> None:

@@ -19,6 +19,7 @@ static const LayoutFact facts[] = {
     SIZE_OF(PreemptionPoint),
     SIZE_OF(Key),
     SIZE_OF(Model),
+    SIZE_OF(FloatingRead),
     SIZE_OF(Debug),
     SIZE_OF(Watchpoint),
     SIZE_OF(LayoutFact),

@@ -98,9 +98,9 @@ void core_set_input(Core *core, uint32_t peripheral, uint32_t input, uint32_t va
     deliver_signals(core);
 }
 
-uint32_t core_pin_state(Core *core, uint32_t peripheral, uint32_t pin) {
+bool core_pin_level(Core *core, uint32_t peripheral, uint32_t pin) {
     Instance *instance = &core->instances[peripheral];
-    return instance->model->pin_state(&instance->peripheral, pin);
+    return instance->model->pin_level(&instance->peripheral, pin);
 }
 
 bool outside_input(const Peripheral *self, uint32_t input, uint32_t *value) {

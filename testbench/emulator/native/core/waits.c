@@ -28,7 +28,7 @@ static bool is_return_address(const Core *core, uint32_t value) {
 }
 
 // Vendor code waits for one flag after another in the same function, so its callers are part of a site.
-static uint32_t site_of_read(const Core *core, uint32_t address) {
+uint32_t site_of_read(const Core *core, uint32_t address) {
     const bool riscv = core->setup.riscv;
     const uint32_t sp = get_register(core, riscv ? RISCV_X0 + 2 : ARM_SP);
     uint32_t site =

@@ -18,7 +18,6 @@ typedef struct {
     uint16_t output;
     uint16_t modes[4], pulls[3], open_drain;  // sets of pins, worked out from the registers
     uint16_t announced;                       // the levels that others have last heard of
-    uint16_t guessed;
     bool is_f1;
 } Port;
 
@@ -75,7 +74,7 @@ static bool read(Peripheral *self, Transfer *transfer) {
     if (transfer->offset == idr) {
         uint32_t floating;
         transfer->value = levels(self, &floating);
-        port->guessed |= floating;
+        outside_floating(self, floating);
         outside_read(self, idr);
     } else {
         transfer->value = transfer->offset == idr + ODR_AFTER_IDR ? port->output : REGISTER(transfer->offset);
@@ -97,12 +96,11 @@ static bool write(Peripheral *self, const Transfer *transfer) {
     return true;
 }
 
-static uint32_t pin_state(Peripheral *self, uint32_t pin) {
+static bool pin_level(Peripheral *self, uint32_t pin) {
     const Port *port = self->state;
     uint32_t floating, level;
-    uint32_t high = levels(self, &floating) >> pin & 1;
-    if (port->modes[ANALOG] >> pin & 1 && outside_input(self, pin, &level)) high = level;
-    return (high ? PIN_HIGH : 0) | (port->guessed >> pin & 1 ? PIN_GUESSED : 0);
+    if (port->modes[ANALOG] >> pin & 1 && outside_input(self, pin, &level)) return level;
+    return levels(self, &floating) >> pin & 1;
 }
 
 static void start(Peripheral *self) {
@@ -131,7 +129,7 @@ static void reset_f1(Peripheral *self, ResetCause cause) {
 
 #define BOTH_LAYOUTS                                                                                       \
     .state_size = sizeof(Port), .connector = CONNECTOR_PINS, .inputs = PINS, .read = read, .write = write, \
-    .input_changed = announce, .pin_state = pin_state
+    .input_changed = announce, .pin_level = pin_level
 
 const Model stm32_gpio = {
     .type = "stm32-gpio",
@@ -140,7 +138,6 @@ const Model stm32_gpio = {
              {"pupdr", 0, 0, UINT32_MAX},
              {"ospeedr", 0, 0, UINT32_MAX}},
     .size = SIZE,
-    .pin_register = IDR,
     .reset = reset,
     BOTH_LAYOUTS,
 };
@@ -149,7 +146,6 @@ const Model stm32_gpio_f1 = {
     .type = "stm32-gpio-f1",
     .keys = {{"port", UINT32_MAX, 0, 15}},
     .size = F1_SIZE,
-    .pin_register = F1_IDR,
     .reset = reset_f1,
     BOTH_LAYOUTS,
 };
