@@ -11,6 +11,7 @@ from testbench.emulator.instruments import Instruments
 from testbench.emulator.machine.machine import Machine, MachineState
 from testbench.emulator.native import ResetCause
 from testbench.emulator.running import whereabouts
+from testbench.emulator.running.boot import boot
 from testbench.emulator.running.runner import DEFAULT_BUDGET, MachineRunner, Progress
 from testbench.emulator.running.verdict import require_known_instructions
 from testbench.errors import Evidence, LinkClosed, Stop, Unsupported, UsageError
@@ -64,7 +65,7 @@ class EmulatorLink(Link):
         self._runner = MachineRunner(self.machine, budget or DEFAULT_BUDGET)
         self._closed = False
         try:
-            self._runner.boot(self._uart)
+            boot(self._runner, self._uart)
         except BaseException:
             self.close()
             raise
@@ -189,7 +190,7 @@ class EmulatorLink(Link):
         self.machine.reset(ResetCause.PIN)
         if at_reset:
             at_reset()
-        self._runner.boot(uart)
+        boot(self._runner, uart)
 
     def reboot(self, at_reset: Callable[[], None] | None = None) -> None:
         """Run the boot again, with whatever hooks and flash there are now. `reset` then leads to its end.
@@ -256,7 +257,7 @@ class EmulatorLink(Link):
                 self._boot_again(self._uart)  # what requests have stored must not be lost
             elif machine.wiring.version:
                 machine.renew()
-                self._runner.boot(self._uart)
+                boot(self._runner, self._uart)
                 self._booted, self._stored_when_new = self.snapshot(), machine.stored
             else:
                 self.forget_reboot()

@@ -14,6 +14,7 @@ FOLDER = Path(__file__).parent / "firmware"
 STM32F4_BOARD = FOLDER / "stm32f4.toml"
 METER = FOLDER / "meter.toml"
 LOGGER = FOLDER / "logger.toml"
+STM32F4_VERSION_2 = FOLDER.parents[1] / "data" / "stm32f4-version-2.toml"
 APPLIANCE = FOLDER / "appliance.toml"
 HABITS = FOLDER / "habits.toml"
 CORES = ("m0", "m3", "m4", "rv32")  # "m4" has an FPU

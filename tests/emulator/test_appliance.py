@@ -40,7 +40,7 @@ def test_the_fuzzer_finds_nothing_though_it_skips_time_and_places_interrupts(run
 
 
 def test_a_ring_that_wraps_wrongly_fails_at_its_place(run):
-    done = run("check", "--only", "every-*,field-edges,at-limit", flags=["-DBUG_RING_WRAP"])
+    done = run("check", "--only", "any-size", flags=["-DBUG_RING_WRAP"])
     assert done.returncode == 1
     assert "in consume at" in done.stdout
     assert "called from drain_ring at" in done.stdout

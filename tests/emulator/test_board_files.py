@@ -1,15 +1,11 @@
 """Board files of versions 2 and 3. test_files.py has those of version 1."""
 
-from pathlib import Path
-
 import pytest
 
 from testbench.emulator.boards.catalog import load_board
 from testbench.errors import UsageError
-from tests.emulator.firmwares import chip
+from tests.emulator.firmwares import STM32F4_VERSION_2, chip
 from tests.emulator.probes import ask
-
-VERSION_2 = Path(__file__).parents[1] / "data" / "stm32f4-version-2.toml"
 
 
 def board_file(folder, text, name="board.toml"):
@@ -18,7 +14,7 @@ def board_file(folder, text, name="board.toml"):
 
 
 def test_a_stored_file_of_version_2_runs_its_uarts_and_timers(boot):
-    link = boot(chip("f4", "-DTIMER_TICK"), board=str(VERSION_2))
+    link = boot(chip("f4", "-DTIMER_TICK"), board=str(STM32F4_VERSION_2))
     link.write(b"d\x01", 0)
     assert link.read(1) == b"."
 
@@ -39,7 +35,7 @@ def test_a_stored_file_of_version_2_runs_its_uarts_and_timers(boot):
 )
 def test_a_bad_file_of_version_2(tmp_path, old, new, message):
     path = tmp_path / "board.toml"
-    path.write_text(VERSION_2.read_text().replace(old, new))
+    path.write_text(STM32F4_VERSION_2.read_text().replace(old, new))
     with pytest.raises(UsageError, match=message):
         load_board(str(path))
 

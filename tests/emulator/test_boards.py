@@ -7,7 +7,7 @@ import pytest
 import testbench
 from testbench.emulator.link import EmulatorLink
 from testbench.errors import LinkClosed, Unsupported, UsageError
-from tests.emulator.firmwares import chip, chip_line, stm32f4
+from tests.emulator.firmwares import STM32F4_VERSION_2, chip, chip_line, stm32f4
 from tests.emulator.probes import ask, crash, functions, word
 
 
@@ -49,7 +49,7 @@ def test_a_pll_that_must_stop_and_then_lock():
 def test_a_failure_that_follows_an_assumption_says_so(start):
     link = start()
     before = link.assumptions()
-    with pytest.raises(LinkClosed, match=r"(?s)bus fault.*assumption that bit 1 of 0x40005400 becomes 1"):
+    with pytest.raises(LinkClosed, match=r"(?s)bus fault.*assumption that bit 1 of 0x40006400 becomes 1"):
         ask(link, b"a")
     link.reset()
     assert link.assumptions() == before
@@ -61,10 +61,10 @@ def test_trials_leave_no_coverage(start):
     assert halt not in {address for address, _ in link.coverage().blocks}
 
 
-def test_a_pin_is_never_assumed(start):
+def test_a_pin_that_a_request_waits_for_is_never_assumed(start):
     link = start("f4", "-DPOLLED")
     link.write(b"g", 0)
-    with pytest.raises(Unsupported, match="waits for the register at 0x40020010 to change"):
+    with pytest.raises(Unsupported, match=r"waits for the register at 0x40020010 \(GPIOA\) .* drive_pin"):
         link.read(0.1)
     assert len(link.assumptions()) == 4
 
@@ -88,8 +88,8 @@ def test_the_uart_is_the_one_that_receives_and_a_console_stays_apart(start, flag
 def test_with_two_receivers_the_user_chooses(start):
     with pytest.raises(UsageError, match="receives on USART1 and USART2: choose one with --uart"):
         start("f4", "-DTWO_RECEIVERS")
-    with pytest.raises(UsageError, match="has no UART UART9: it has USART1, USART2"):
-        start("f4", "-DTWO_RECEIVERS", uart="UART9")
+    with pytest.raises(UsageError, match="has no UART UART99: it has USART1, USART2"):
+        start("f4", "-DTWO_RECEIVERS", uart="UART99")
     assert ask(start("f4", "-DTWO_RECEIVERS", uart="USART2"), b"e!") == b"!"
 
 
@@ -144,14 +144,10 @@ def test_an_error_handler_is_a_spin_although_the_receive_interrupt_is_enabled(st
 
 
 @pytest.mark.parametrize(
-    ("command", "message"),
-    [
-        (b"F\x01", "programs its flash"),
-        (b"w", "may be waiting for IRQ 23"),
-    ],
+    ("command", "message"), [(b"F\x01", "programs its flash"), (b"w", "may be waiting for IRQ 20")]
 )
-def test_what_the_emulator_cannot_do_is_no_verdict_and_a_reset_undoes_it(start, command, message):
-    link = start()
+def test_what_the_emulator_cannot_do_is_no_verdict_and_a_reset_undoes_it(boot, command, message):
+    link = boot(chip("f4"), board=str(STM32F4_VERSION_2))
     link.write(command, 0)
     with pytest.raises(Unsupported, match=rf"(?s){message}.*obey at "):
         link.read(0.1)
@@ -160,11 +156,13 @@ def test_what_the_emulator_cannot_do_is_no_verdict_and_a_reset_undoes_it(start, 
 
 
 @pytest.mark.slow
-def test_in_a_campaign_dma_costs_only_the_cases_that_meet_it(cli, tmp_path):
+def test_in_a_campaign_a_limit_of_ours_costs_only_the_cases_that_meet_it(cli, tmp_path):
     flags = "--board", "stm32f4", "--cases", 60, "--seed", 1, "--out", tmp_path
-    # With use_dma alone no call would be accepted, and that is no pass.
-    done = cli("fuzz", stm32f4("-DPLL", "-DSYSTICK"), "--call", "use_dma", "--call", "echo", *flags)
-    lost = re.search(r"warning (\d+) cases? had no verdict: .* by DMA.*; in use_dma at ", done.stdout)
+    # With semihost alone no call would be accepted, and that is no pass.
+    done = cli("fuzz", stm32f4("-DPLL", "-DSYSTICK"), "--call", "semihost", "--call", "echo", *flags)
+    lost = re.search(
+        r"warning (\d+) cases? had no verdict: .* uses semihosting.*; in semihost at ", done.stdout
+    )
     assert (done.returncode, 0 < int(lost[1]) < 60) == (0, True)
     assert "\n60 cases in " in done.stdout
     assert "\nassumed: bit 25 of 0x40023800 becomes 1, for the wait in reset_handler at " in done.stdout

@@ -10,7 +10,7 @@ from testbench import DeviceTimeout, Emulator, LinkClosed, UsageError
 from tests.emulator.firmwares import chip, result_types, scheduler
 from tests.emulator.probes import ask, probe, word
 
-SENSOR_DATA, SENSOR_STATUS, SENSOR_START, BUTTON = 0x40005410, 0x40005414, 0x4000540C, 0x40020010
+SENSOR_DATA, SENSOR_STATUS, SENSOR_START, BUTTON = 0x40006410, 0x40006414, 0x4000640C, 0x40020010
 
 
 @pytest.fixture
@@ -185,9 +185,9 @@ def test_what_a_callback_raises_reaches_the_test(link, emulator, how):
 
 
 def test_an_interrupt_is_raised_when_the_firmware_starts_a_transfer(link, emulator):
-    emulator.watch(SENSOR_START, lambda access: emulator.raise_interrupt(23))
+    emulator.watch(SENSOR_START, lambda access: emulator.raise_interrupt(20))
     assert ask(link, b"w") == b"!"
-    emulator.raise_interrupt(23)
+    emulator.raise_interrupt(20)
     emulator.advance(0.001)
     assert emulator.get("sensor_events") == 2
 

@@ -73,7 +73,7 @@ def test_a_wait_for_the_rest_of_a_line_does(start):
     ("flags", "baud", "sent", "answered"),
     [
         ((), None, b"a#b", b"a#MbIT"),
-        ((), 115_200, b"a#", b"a#MIT"),
+        ((), 115_200, b"#", b"#MIT"),
         ((), 115_200, b"wxyz", b"wOITx"),
         (("-DOVRDIS",), 115_200, b"wxyz", b"wITz"),
     ],

@@ -235,8 +235,8 @@ class Machine:
         controls, state, nested = self.controls, self.save(), self.experimenting
         limits = controls.budget, controls.deadline, controls.silence
         controls.budget, controls.deadline, controls.silence, controls.background_turn = WORD, 0, 0, 0
-        modes = controls.is_booting, controls.lets_time_pass
-        controls.is_booting = controls.lets_time_pass = False
+        modes = controls.may_hurry, controls.lets_time_pass
+        controls.may_hurry = controls.lets_time_pass = False
         self.experimenting = True
         self._library.core_use_scratch_coverage(self._core, True)
         try:
@@ -245,7 +245,7 @@ class Machine:
             self.experimenting = nested
             self._library.core_use_scratch_coverage(self._core, nested)
             controls.budget, controls.deadline, controls.silence = limits
-            controls.is_booting, controls.lets_time_pass = modes
+            controls.may_hurry, controls.lets_time_pass = modes
             self.restore(state)
 
     def _set_input(self, data: bytes) -> None:

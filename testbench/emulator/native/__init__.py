@@ -141,7 +141,7 @@ class Controls(Structure):
         ("hook", Hook),
         ("outside", Outside),
         *_fields(c_uint64, "slice budget deadline silence"),
-        *_fields(c_uint32, "input_size mapping_count hooked_count always_paced is_booting lets_time_pass"),
+        *_fields(c_uint32, "input_size mapping_count hooked_count always_paced may_hurry lets_time_pass"),
         ("uart", c_int32),
         *_fields(c_uint32, "frozen background_turn output_size blocks_reached edges_reached"),
         *_fields(c_uint32, "watch comparison_count preemption_point_count"),

@@ -144,7 +144,7 @@ typedef struct {
     uint64_t deadline, silence;  // idle time is skipped up to the deadline, or so long after the last input
     uint32_t input_size, mapping_count, hooked_count;
     uint32_t always_paced;
-    uint32_t is_booting;
+    uint32_t may_hurry;        // the firmware boots, and does not listen yet
     uint32_t lets_time_pass;   // the host waits for the deadline itself, and not for output
     int32_t uart;              // the connected one; negative while they all are
     uint32_t frozen;           // no interrupt is taken and no time is skipped

@@ -165,7 +165,7 @@ typedef struct {
     uint64_t input_at;                            // in cycles
     uint32_t polls_left, clock_reads;
     bool polls_clock, has_polled_again;
-    uint64_t received_at, looked_at, hurried_at;  // in instructions
+    uint64_t received_at, looked_at, rested_at, hurried_at;  // in instructions
     uint32_t look_place, looks;                   // at a flag that an alarm will change
     uint32_t edge;
     uint32_t dismissed[DISMISSED_SLOTS], dismissed_count;

@@ -23,6 +23,7 @@ _SHORTEST_TURN, _LONGEST_TURN = 256, 100_000  # instructions
 RESTING = (Exit.TIMEOUT, Exit.IDLE, Exit.STUCK)
 _ENDED = (Exit.TRAP, Exit.UNSUPPORTED, Exit.RESET)
 UNPOLLED = Uses.INTERRUPT | Uses.RX_DMA  # ways to receive in which a byte can come at any time
+LISTENS = Uses.POLLING | UNPOLLED
 
 
 def _run_for(machine: Machine, seconds: float, instructions: int) -> Exit:
@@ -109,6 +110,9 @@ def time_until_it_reacts(machine: Machine) -> float | None:
         return 0.0
     began, end = machine.seconds, machine.status.instructions + _PROBING_INSTRUCTIONS
     with machine.experiment():
+        if machine.controls.uart < 0:  # while all are connected, no byte arrives
+            ports = range(len(machine.image.board.uarts))
+            machine.controls.uart = next(port for port in ports if machine.uses(port) & Uses.INTERRUPT)
         while machine.seconds - began < _PROBING_TIME and machine.status.instructions < end:
             with machine.experiment() as start:
                 _run_for(machine, 2 * _REACTION_TIME, 2 * _REACTION_INSTRUCTIONS)

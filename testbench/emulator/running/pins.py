@@ -11,14 +11,13 @@ from typing import NamedTuple
 
 from testbench.emulator.machine.machine import Machine, MachineState
 from testbench.emulator.machine.wiring import Input
-from testbench.emulator.native import Exit, FloatingRead, Uses
+from testbench.emulator.native import Exit, FloatingRead
 from testbench.emulator.running import hangs
 
 _BEFORE_READ, _AFTER_READ = 128, 256  # instructions whose path is compared
 _MOST_TRIALS = 12
 _TRIAL_INSTRUCTIONS = 200_000_000
 _CLEARLY_SOONER = 0.25  # seconds, and also in half of the time
-_LISTENS = Uses.POLLING | hangs.UNPOLLED
 _ENDED = (Exit.TRAP, Exit.UNSUPPORTED, Exit.RESET)
 _DEAF, _BUFFERS, _SERVES = range(3)  # how well a boot has ended; in between, only a handler takes bytes
 
@@ -105,7 +104,7 @@ class PinSearch:
         if reads := list(machine.wiring.floating_reads(boot.reads_seen)):
             boot.reads_seen += len(reads)
             self._examine(boot, before, seconds, reads)
-        if not machine.uses() & _LISTENS:
+        if not machine.uses() & hangs.LISTENS:
             boot.listens_after = None
         elif boot.listens_after is None:
             boot.listens_after = machine.seconds - boot.began
@@ -151,10 +150,10 @@ class PinSearch:
     def _examine(self, boot: _Boot, before: MachineState, seconds: float, reads: list[FloatingRead]) -> None:
         """Run the slice again, and stop ahead of each read to see which of its pins matter."""
         machine, controls = self._machine, self._machine.controls
-        limits = controls.budget, controls.deadline
+        limits = controls.budget, controls.deadline, controls.may_hurry
         with machine.experiment():
             machine.restore(before)
-            controls.budget, controls.deadline = limits
+            controls.budget, controls.deadline, controls.may_hurry = limits
             for read in reads:
                 pins = [pin for pin in machine.wiring.inputs(read.peripheral) if read.pins >> pin.number & 1]
                 if not (pins := [pin for pin in pins if pin not in boot.pins]):

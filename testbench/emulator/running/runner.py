@@ -1,4 +1,4 @@
-"""Runs a machine for as long as a boot, a wait or a diagnosis takes, and judges how each slice has ended.
+"""Runs a machine for as long as a wait or a diagnosis takes, and judges how each slice has ended.
 
 The core (native/core/run.c) ends a slice for one of these reasons. native/core/idle.c decides on idleness.
 
@@ -24,27 +24,22 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from testbench.emulator.machine.machine import Machine
-from testbench.emulator.native import Exit, ResetCause, Uses
+from testbench.emulator.native import Exit, ResetCause
 from testbench.emulator.running import hangs, verdict
 from testbench.emulator.running.assumptions import WaitSolver
 from testbench.emulator.running.pins import PinSearch
-from testbench.errors import Location, Stop, Unsupported, UsageError
+from testbench.errors import Location, Stop, Unsupported
 
 DEFAULT_BUDGET = 50_000_000  # instructions without a use of the UART; ample for any work on 512 KiB at -O0
 SLICE = 1_000_000  # instructions between two returns to Python, where Ctrl-C is noticed
 _FINE_SLICE = 10_000  # where the end of a run must be met, since a slice that has skipped time overshoots it
-_MOST_OUTPUT = 1 << 16  # bytes, after which firmware counts as sending without end
+MOST_OUTPUT = 1 << 16  # bytes, after which firmware counts as sending without end
 _OVERDUE_SHARE = 16  # once a budget has been spent in vain, further waits get this part of it
 
-_BOOT_STEP, _LONGEST_BOOT = 0.1, 30.0  # seconds of virtual time
-# A receive interrupt may be enabled long before the main loop is reached. Whichever of these comes first:
-_SETTLING_TIME, _SETTLING_INSTRUCTIONS = 1.5, 10_000_000
 _REBOOT_SLICE = 200  # instructions, too few to receive and serve a request
-_MOST_RESTARTS = 8  # during one boot; a bootloader or a change of option bytes takes one or two
-_PRINTED_KEPT = 200  # bytes
+PRINTED_KEPT = 200  # bytes
 _LONGEST_DELAY, _DELAY_INSTRUCTIONS = 10.0, 10_000_000  # for which a hang is watched, in case it is a delay
 _GOING_ON = (Exit.SLICE, Exit.WAITING, Exit.RESET)
-_LISTENS = Uses.POLLING | hangs.UNPOLLED
 
 End = Stop | Unsupported | None
 
@@ -80,81 +75,7 @@ class MachineRunner:
         self.assumed: dict[str, None] = {}  # all that has ever been, in order
         self.warnings: dict[int, str] = {}  # likewise, by the code that gave cause
         self._solver = WaitSolver(machine)
-        self._pins = PinSearch(machine)
-
-    def boot(self, uart: int | None) -> None:
-        """From a reset until the firmware listens. With no `uart`, the one on which it does is connected."""
-        machine = self.machine
-        start = machine.save()
-        rests, assumed = self._choose_pins(uart)
-        printed = bytes(machine.output[-_PRINTED_KEPT:])  # on any UART
-        if uart is None:
-            uart = machine.controls.uart = _receiving_uart(machine)
-            others = (index for index in range(len(machine.image.board.uarts)) if index != uart)
-            is_mixed = any(machine.uses(other) & Uses.TRANSMITTER for other in others)
-            if is_mixed:  # so far they were all connected
-                machine.restore(start._replace(wiring=machine.wiring.state))
-                rests = self._run_until_listening(uart)
-        self.progress.assumptions += assumed
-        self.assumed.update(dict.fromkeys(assumed))
-        machine.wiring.note_boot(machine.now)
-        self.progress.booted, self.progress.printed = True, printed
-        machine.controls.is_booting = False
-        if machine.sanitizer:
-            machine.sanitizer.poison_globals()
-        if not self.progress.end:
-            self.progress.background = hangs.learn_background(machine, never_rests=not rests)
-
-    def _choose_pins(self, uart: int | None) -> tuple[bool, tuple[str, ...]]:
-        """The result of `_run_until_listening` with the best levels of pins, and what was assumed of them."""
-        rests, assumed_before = True, self.assumed
-
-        def listens() -> bool:
-            nonlocal rests
-            kept = self.progress, self.assumed
-            self.assumed = dict(assumed_before)
-            try:
-                result = self._run_until_listening(uart)
-                rests = rests if self.machine.experimenting else result
-                return self.progress.listened and not self.progress.end
-            finally:
-                if self.machine.experimenting:
-                    self.progress, self.assumed = kept
-
-        assumed = self._pins.choose(listens)
-        return rests, assumed
-
-    def _run_until_listening(self, uart: int | None) -> bool:
-        """False if it listens without ever coming to rest."""
-        machine, controls = self.machine, self.machine.controls
-        self.progress = progress = Progress()
-        controls.uart = -1 if uart is None else uart
-        controls.budget = max(self.budget, DEFAULT_BUDGET)  # a small one is not meant for clearing RAM
-        controls.silence = controls.background_turn = 0
-        controls.is_booting = True
-        began, restarts = machine.seconds, 0
-        listening_since: tuple[float, int] | None = None
-        while not (progress.end or progress.idle or len(machine.output) >= _MOST_OUTPUT):
-            controls.deadline = machine.now + machine.cycles(_BOOT_STEP)
-            rests = self._run(SLICE) in hangs.RESTING
-            uses, seconds, instructions = machine.uses(), machine.seconds, machine.status.instructions
-            if restart := self.take_restart():
-                restarts, listening_since = restarts + 1, None
-                if restarts >= _MOST_RESTARTS:
-                    progress.end = Stop("boot loop", f"it keeps restarting. {restart.summary}", restart.chain)
-            elif uses & _LISTENS and not progress.end:
-                listening_since = listening_since or (seconds, instructions)
-                progress.listened |= rests
-                if rests and (not uses & hangs.UNPOLLED or seconds - listening_since[0] >= _SETTLING_TIME):
-                    break
-                if instructions - listening_since[1] >= _SETTLING_INSTRUCTIONS:
-                    progress.listened = True
-                    return rests
-            elif seconds - began >= _LONGEST_BOOT and not progress.end:
-                progress.end = self._examine(f"spin: it has not turned to the UART in {_LONGEST_BOOT:g} s")
-                break
-        progress.listened |= bool(listening_since) and not progress.end
-        return True
+        self.pins = PinSearch(machine)
 
     def take_restart(self) -> Stop | None:
         restart, self.progress.restart = self.progress.restart, None
@@ -163,15 +84,15 @@ class MachineRunner:
     def take_output(self) -> bytes:
         progress, output = self.progress, self.machine.take_output()
         progress.overdue, progress.lost_before = False, self.machine.status.lost
-        if len(progress.printed) < 2 * _PRINTED_KEPT and progress.heard:  # before that, it is the boot's
-            progress.printed += output[:_PRINTED_KEPT]
+        if len(progress.printed) < 2 * PRINTED_KEPT and progress.heard:  # before that, it is the boot's
+            progress.printed += output[:PRINTED_KEPT]
         return output
 
     @property
     def has_listened(self) -> bool:
         """A wrong board file can make any register look like the UART's data, so a taken byte is no proof."""
         machine, progress = self.machine, self.progress
-        return progress.listened or bool(machine.status.received and machine.uses() & _LISTENS)
+        return progress.listened or bool(machine.status.received and machine.uses() & hangs.LISTENS)
 
     def wait(self) -> None:
         """Until there is output to hand over, the firmware stops, or the deadline of `progress` has come."""
@@ -183,7 +104,7 @@ class MachineRunner:
             progress.silence,
         )
         received, start = status.received, status.instructions
-        while (reason := self._run(SLICE)) in _GOING_ON and not progress.end:
+        while (reason := self.run(SLICE)) in _GOING_ON and not progress.end:
             if machine.output and not machine.unread:
                 return
             if status.received != received:
@@ -197,7 +118,7 @@ class MachineRunner:
             and not progress.end
             and (status.started_peripheral or status.last_register or status.limit)
         ):
-            found = self._examine()
+            found = self.examine()
             progress.end = found if isinstance(found, Unsupported) else None
 
     def advance(self, seconds: float) -> bool:
@@ -211,7 +132,7 @@ class MachineRunner:
             while not progress.end and (left := machine.cycles(end - machine.seconds)) > 0:
                 began = machine.now
                 machine.controls.deadline = began + left
-                reasons.add(self._run(min(left, _FINE_SLICE)))
+                reasons.add(self.run(min(left, _FINE_SLICE)))
                 in_handler = in_handler + machine.now - began if machine.status.depth else 0
         finally:
             machine.controls.lets_time_pass = False
@@ -226,12 +147,12 @@ class MachineRunner:
         with self._experiment() as progress:
             machine.controls.budget = self._budget()
             end = machine.status.instructions + (0 if progress.overdue else self.budget)
-            while self._run(SLICE) in (Exit.SLICE, Exit.WAITING, Exit.OUTPUT) and not progress.end:
-                if len(machine.output) >= _MOST_OUTPUT:
+            while self.run(SLICE) in (Exit.SLICE, Exit.WAITING, Exit.OUTPUT) and not progress.end:
+                if len(machine.output) >= MOST_OUTPUT:
                     return verdict.judge_hang(machine, "spin: it keeps sending", changes_nothing=False)
                 if machine.status.instructions > end:
                     break
-            return progress.restart or progress.end or self._examine()
+            return progress.restart or progress.end or self.examine()
 
     @contextmanager
     def _experiment(self) -> Iterator[Progress]:
@@ -245,7 +166,7 @@ class MachineRunner:
             finally:
                 self.progress, self.assumed, self.warnings = kept
 
-    def _run(self, instructions: int) -> Exit:
+    def run(self, instructions: int) -> Exit:
         """One slice, and what follows from the way that it ended."""
         machine, progress = self.machine, self.progress
         reason = self._run_guarded(instructions)
@@ -281,13 +202,14 @@ class MachineRunner:
         """A sanitizer build that has reset itself sweeps over its globals, redzones and all. They can only be
         guarded again after that, and must be before it serves a request, which may be waiting already."""
         machine, sanitizer = self.machine, self.machine.sanitizer
-        if self._pins.watched:
-            return self._pins.run(instructions)
+        if self.pins.watched:
+            return self.pins.run(instructions)
         if not sanitizer or not self.progress.booted or sanitizer.guards_globals:
             return machine.run(instructions)
         received = machine.status.received
         reason = machine.run(min(instructions, _REBOOT_SLICE))
-        if reason is not Exit.RESET and (machine.status.received != received or machine.uses() & _LISTENS):
+        listens = machine.status.received != received or machine.uses() & hangs.LISTENS
+        if listens and reason is not Exit.RESET:
             sanitizer.poison_globals()
         return reason
 
@@ -301,7 +223,7 @@ class MachineRunner:
             "(if that is just a long computation, raise --budget)"
         )
 
-    def _examine(self, summary: str = "spin: a loop that neither time nor input ends") -> End:
+    def examine(self, summary: str = "spin: a loop that neither time nor input ends") -> End:
         machine, overdue = self.machine, self.progress.overdue
         with machine.experiment():
             if not hangs.run_to_hang(machine, self.progress.background):
@@ -319,7 +241,7 @@ class MachineRunner:
             began, end = machine.seconds, machine.status.instructions + _DELAY_INSTRUCTIONS
             machine.controls.deadline, sent_at = machine.now + machine.cycles(_LONGEST_DELAY), None
             while not (progress.end or progress.restart) and machine.status.instructions < end:
-                reason = self._run(SLICE)
+                reason = self.run(SLICE)
                 if machine.output and sent_at is None:
                     sent_at = machine.seconds
                 if reason in hangs.RESTING or machine.now >= machine.controls.deadline:
@@ -330,17 +252,3 @@ class MachineRunner:
                 return None
         more = "" if sent_at is None else f", and sends again after {sent_at - began:.2g} s more"
         return Stop("late", f"late: it is in a delay that outlasts the timeout{more}; raise --timeout", place)
-
-
-def _receiving_uart(machine: Machine) -> int:
-    """The UART that the firmware listens to, or failing that has at least switched on or sent with."""
-    uarts = machine.image.board.uarts
-    uses = [machine.uses(index) for index in range(len(uarts))]
-    for sign in (hangs.UNPOLLED, Uses.POLLING, Uses.RECEIVER, Uses.TRANSMITTER):
-        found = [index for index, used in enumerate(uses) if used & sign]
-        if len(found) > 1 and sign & _LISTENS:
-            names = " and ".join(uarts[index].name for index in found)
-            raise UsageError(f"the firmware receives on {names}: choose one with --uart")
-        if found:
-            return found[0]
-    return 0

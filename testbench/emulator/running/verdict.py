@@ -8,6 +8,7 @@ from testbench.emulator.image.image import Image
 from testbench.emulator.image.program import Program
 from testbench.emulator.machine.machine import Machine
 from testbench.emulator.native import Exit, ResetCause, Uses
+from testbench.emulator.native.models import Connector
 from testbench.emulator.running.hangs import may_come_in
 from testbench.emulator.stops.diagnosis import LOOP_STEPS, Diagnosis
 from testbench.emulator.stops.traps import Cause
@@ -20,6 +21,7 @@ _RISCV_SYSTEM, _RISCV_UNIMP = 0x73, 0xC0001073
 _HANDLER_BLOCKS = 10_000  # within which a tick's handler returns
 # These reuse encodings that Unicorn takes for other instructions, so it would go wrong without a fault.
 _MISREAD_EXTENSIONS = {ARMV8_1M, "zcmp", "zcmt", "zfinx", "zdinx"}
+_WAYS_TO_CONNECT = {Connector.PINS: "drive_pin", Connector.CHANNELS: "set_adc", Connector.I2C: "attach_i2c"}
 
 
 def _beyond_emulator(complaint: str, stop: Stop) -> Unsupported:
@@ -208,6 +210,9 @@ def judge_hang(machine: Machine, summary: str, changes_nothing: bool) -> Stop | 
 
 
 def _how_to_end_wait(machine: Machine, address: int) -> str:
+    peripheral = machine.image.board.peripheral_at(address)
+    if peripheral and peripheral.model.connector:
+        return f"connect what it waits for from a test, with {_WAYS_TO_CONNECT[peripheral.model.connector]}"
     if any(address in span for span in machine.image.board.unmodelled):
         return "give the value that it waits for in the constants of a board file"
     return (

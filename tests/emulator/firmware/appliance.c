@@ -12,7 +12,7 @@
 
 #ifdef F4  // USART2, with streams 5 and 6 of DMA1
 enum { USART = 0x40004400, STATUS = 0x00, RECEIVE = 0x04, TRANSMIT = 0x04, CR1 = 0x0c, CR3 = 0x14 };
-enum { USART_ON = 0x200c, USART_IRQ = 38, HERTZ = 168000000 };
+enum { USART_ON = 0x200c, USART_IRQ = 38, HERTZ = 96000000 };
 enum { RX_DMA = 0x40026088, TX_DMA = 0x400260a0, DMA_IRQ = 16, DMA_CLEAR = 0x4002600c };
 enum { RX_MODE = 1 << 10 | 1 << 8 | 1 << 4 | 1 << 3 | 1, TX_MODE = 1 << 10 | 1 << 6 | 1 };
 enum { FLASH_KEY = 0x40023c04, FLASH_STATUS = 0x40023c0c, FLASH_CONTROL = 0x40023c10 };
@@ -32,6 +32,7 @@ enum { MAX_PAYLOAD = 64, CRC_SIZE = 2, RING_SIZE = 200 };
 enum { PING = 1, ECHO, SAVE, LOAD, SETTLE, REPLY = 0x80, REFUSED = 0xee };
 
 extern uint32_t stack_top[];
+uint32_t SystemCoreClock;
 static volatile uint32_t ticks, head;
 static volatile uint8_t ring[RING_SIZE];
 static uint8_t frame[MAX_PAYLOAD + CRC_SIZE + 1], sending[sizeof frame + 1];
@@ -187,6 +188,7 @@ static void enable_interrupt(int number) {
 
 void reset_handler(void) {
     head = tail = frame_size = 0;
+    SystemCoreClock = HERTZ;
     REGISTER(0xe000e014) = HERTZ / 1000 - 1;
     REGISTER(0xe000e010) = 7;
     REGISTER(WATCHDOG) = 0xcccc;  // half a second, as it comes

@@ -2,7 +2,6 @@
 //   -DF1, -DF4, -DG0 or -DL4  picks the family
 //   -DCONSOLE                 also has USART1 switched on, and prints to it
 //   -DTWO_RECEIVERS           receives on USART1 too
-//   -DDMA                     receives by DMA
 //   -DTIMER_TICK              ticks with TIM3 instead of SysTick
 //   -DSENSOR_AT_BOOT          gives up at boot unless the sensor answers
 //   -DPOLLED                  has no receive interrupt
@@ -12,9 +11,9 @@
 #define OWN_FRAME __attribute__((noinline))
 
 #if defined(F1) || defined(F4)
-enum { STATUS = 0x00, RECEIVE = 0x04, TRANSMIT = 0x04, CR1 = 0x0c, CR3 = 0x14, ENABLE = 1 << 13 };
+enum { STATUS = 0x00, RECEIVE = 0x04, TRANSMIT = 0x04, CR1 = 0x0c, ENABLE = 1 << 13 };
 #else
-enum { STATUS = 0x1c, RECEIVE = 0x24, TRANSMIT = 0x28, CR1 = 0x00, CR3 = 0x08, ENABLE = 1 };
+enum { STATUS = 0x1c, RECEIVE = 0x24, TRANSMIT = 0x28, CR1 = 0x00, ENABLE = 1 };
 #endif
 #ifdef F4
 enum { RCC = 0x40023800, USART1 = 0x40011000, FLASH_CR = 0x40023c10, GPIO = 0x40020010 };
@@ -22,12 +21,12 @@ enum { RCC = 0x40023800, USART1 = 0x40011000, FLASH_CR = 0x40023c10, GPIO = 0x40
 enum { RCC = 0x40021000, USART1 = 0x40013800, FLASH_CR = 0x40022010, GPIO = 0x40010808 };
 #endif
 #ifdef G0
-enum { USART1_IRQ = 27, USART2_IRQ = 28, TIM3_IRQ = 16, SENSOR_IRQ = 23 };
+enum { USART1_IRQ = 27, USART2_IRQ = 28, TIM3_IRQ = 16, SENSOR_IRQ = 20 };
 #else
-enum { USART1_IRQ = 37, USART2_IRQ = 38, TIM3_IRQ = 29, SENSOR_IRQ = 23 };
+enum { USART1_IRQ = 37, USART2_IRQ = 38, TIM3_IRQ = 29, SENSOR_IRQ = 20 };
 #endif
-enum { USART2 = 0x40004400, TIM3 = 0x40000400, SENSOR = 0x40005400, HERTZ = 48000000 };
-enum { RE = 4, TE = 8, IDLE = 0x10, RXNE = 0x20, TXE = 0x80, DMAR = 0x40, PLLON = 1 << 24, PLLRDY = 1 << 25 };
+enum { USART2 = 0x40004400, TIM3 = 0x40000400, SENSOR = 0x40006400, HERTZ = 48000000 };
+enum { RE = 4, TE = 8, IDLE = 0x10, RXNE = 0x20, TXE = 0x80, PLLON = 1 << 24, PLLRDY = 1 << 25 };
 
 extern uint32_t stack_top[];
 uint32_t SystemCoreClock;
@@ -110,11 +109,10 @@ OWN_FRAME void obey(uint8_t command) {
     case 's': put_word(sensor_reader(1, 2, 3, 4, &reading)), put(USART2, reading); break;
     case 'c': run_from_ram(0); break;
     case 'C': run_from_ram(0x100); break;
-    case 'D': REGISTER(USART2 + CR3) = DMAR; break;
     case 'F': REGISTER(FLASH_CR) = get(), REGISTER(0x08008000) = 1; break;
     case 'a':  // a conversion whose result is a bad pointer
         await(SENSOR, 2, 2);
-        put_word(REGISTER(REGISTER(SENSOR + 4)));
+        put_word(REGISTER(0x90000000 + REGISTER(SENSOR + 4)));
         break;
     case 'g':  // a button, which is not ours to press
         while (!(REGISTER(GPIO) & 1)) {}
@@ -199,10 +197,7 @@ void reset_handler(void) {
     REGISTER(USART1 + CR1) = ENABLE | TE | RE | RXNE;
     enable_interrupt(USART1_IRQ);
 #endif
-#if defined(DMA)
-    REGISTER(USART2 + CR3) = DMAR;
-    REGISTER(USART2 + CR1) = ENABLE | TE | RE;
-#elif defined(POLLED)
+#ifdef POLLED
     REGISTER(USART2 + CR1) = ENABLE | TE | RE;
 #else
     REGISTER(USART2 + CR1) = ENABLE | TE | RE | RXNE | IDLE;

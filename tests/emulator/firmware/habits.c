@@ -91,9 +91,8 @@ OWN_FRAME int get(int is_first) {
         if (polls % 100000 == 0) WATCHDOG_KEY = 0xaaaa;
 #elif defined(FORGETS_TO_FEED)
         if (is_first) WATCHDOG_KEY = 0xaaaa;
-#else
-        (void)polls;
 #endif
+        (void)polls;
     }
     return USART_DR;
 }

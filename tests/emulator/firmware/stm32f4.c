@@ -48,14 +48,14 @@ RPC(leak_lock) {
     return 0;
 }  // the second call deadlocks
 
-RPC(use_dma) {
-    R(0x40011014) = 0x40;
+RPC(semihost) {
+    __asm volatile("bkpt 0xab");
     return 0;
 }
 
 const MinrpcFunction minrpc_kernels[] = {
     {"unlock", unlock}, {"fill", fill}, {"countdown", countdown}, {"leak_lock", leak_lock},
-    {"use_dma", use_dma}, {0, 0}};
+    {"semihost", semihost}, {0, 0}};
 
 void reset_handler(void) {
     for (uint32_t* p = &_sbss; p < &_ebss;) *p++ = 0;

@@ -24,8 +24,8 @@ class Registers:
     def read(self, address, size=4):
         return int.from_bytes(ask(self.link, struct.pack("<cBI", b"r", size, address)), "little")
 
-    def write(self, address, value, size=4):
-        assert ask(self.link, struct.pack("<cBII", b"w", size, address, value)) == b""
+    def write(self, address, value, size=4, times=1):
+        assert ask(self.link, struct.pack("<cBII", b"w", size, address, value) * times) == b""
 
     __getitem__, __setitem__ = read, write
 

@@ -52,8 +52,8 @@ def test_the_three_ways_to_count(f4, mode, counts):
 
 
 def test_a_compare_has_its_own_interrupt_on_an_advanced_timer(f4):
-    f4[TIM1 + CCR1 + 4], f4[TIM1 + DIER] = 40, 0b101
     start(f4, TIM1)
+    f4[TIM1 + CCR1 + 4], f4[TIM1 + DIER] = 40, 0b101
     f4.enable(25), f4.enable(27)
     taken = []
     for seconds in (0.0039, 0.0002, 0.006):

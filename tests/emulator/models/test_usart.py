@@ -35,7 +35,8 @@ def test_the_fifo_holds_eight_bytes_and_has_a_threshold(chip):
     chip[CR3] = 2 << 29  # half
     chip[CR1] = 1 << 29 | 0x9
     seen = []
-    for _ in range(9):
-        chip[TDR] = 0
+    for written in range(1, 10):  # afresh each time, since looks in a row let time pass
+        chip.write(TDR, 0, times=written)
         seen.append(chip[ISR] & (TXE | TXFE | TXFT))
+        chip.advance(10 * BYTE)
     assert seen == [TXE | TXFE | TXFT, *[TXE | TXFT] * 4, *[TXE] * 3, 0]

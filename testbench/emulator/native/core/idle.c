@@ -20,6 +20,7 @@
 enum { IDLE_POLLS = 256, POLLS_IN_TRANSFER = 4, POLLS_BEFORE_SILENCE = 32 };
 enum { LONGEST_OUTPUT = 1024 };  // bytes that are handed over although more are on their way
 enum { FREE_CLOCK_READS = 8 };
+enum { SHORTEST_REST = 10000 };  // the part of a second; a wait for one byte on a fast bus is none
 // Reads of an awaited flag before a skip. With a watchdog there are more, in which a skip may be proved
 // exact.
 enum { FREE_LOOKS = 3, FREE_LOOKS_WITH_WATCHDOG = 32 };
@@ -81,6 +82,8 @@ void idle(Core *core, Idleness how, bool is_exact) {
     }
     state->has_polled_again = false;
     const uint64_t until = times_out ? deadline : wake;
+    if (until > now(core) + state->status.hertz / SHORTEST_REST)
+        state->rested_at = state->status.instructions;
     if (is_exact) skip_exactly(core, until);
     else skip_on_a_guess(core, until);
     if (now(core) < until) state->polls_left = IDLE_POLLS;  // a watchdog has held the skip back
@@ -98,7 +101,7 @@ void note_empty_poll(Core *core) {
 
 void note_transfer(Core *core, bool sent) {
     State *state = &core->state;
-    state->busy_since = state->status.instructions;
+    state->busy_since = state->rested_at = state->status.instructions;
     state->polls_left = sent || input_is_arriving(core) ? POLLS_IN_TRANSFER : IDLE_POLLS;
     state->clock_reads = state->looks = 0;
     state->polls_clock = state->has_polled_again = false;
@@ -197,7 +200,7 @@ static bool may_count_polls(const Core *core) {
 // no idleness, but it need not be done as often as a chip would.
 static bool is_hurried(const Core *core) {
     const State *state = &core->state;
-    return core->controls.is_booting && state->status.instructions - state->busy_since >= LONG_BOOT &&
+    return core->controls.may_hurry && state->status.instructions - state->rested_at >= LONG_BOOT &&
            core->event_at != NEVER;
 }
 
