@@ -56,6 +56,7 @@ class Channel(ABC):
         self._framing = protocol.framing
         self._faults = FaultFilter(link, protocol.framing, self._is_harmless, self._end_open_frame)
         self._guard, self._idle_gap = protocol.framing.guard, protocol.framing.idle_gap
+        self._reply_gap = protocol.framing_for(Direction.TO_HOST).idle_gap
         self.decoder = host_decoder(protocol)
         self._inbox: deque[bytes] = deque()
         self._logs: deque[str] = deque(maxlen=_LOGS_KEPT)
@@ -150,7 +151,7 @@ class Channel(ABC):
         """Wait for bytes, or for the silence that ends a frame. False once the time is up."""
         try:
             if self._awaits_gap:
-                data = Deadline(self._idle_gap).read(self.link) if deadline.left else b""
+                data = Deadline(self._reply_gap).read(self.link) if deadline.left else b""
                 if not data:
                     self._awaits_gap = False
                     self._sort(self.decoder.idle())
@@ -166,7 +167,7 @@ class Channel(ABC):
     def take(self, data: bytes) -> bool:
         """Sort bytes that were read from the link. Returns whether they ended a frame, or a run of noise."""
         self.received += data[: _RAW_KEPT - len(self.received)]
-        self._awaits_gap = self._idle_gap > 0
+        self._awaits_gap = self._reply_gap > 0
         events = self.decoder.feed(data)
         self._sort(events)
         return bool(events)

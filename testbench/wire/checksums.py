@@ -1,8 +1,8 @@
-"""Checksums: the CRCs of the public catalogue by name, any CRC by its parameters, and three simple sums."""
+"""Checksums: the CRCs of the public catalogue by name, any CRC by its parameters, and simple sums."""
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, reduce
 from itertools import accumulate
 from operator import xor
@@ -18,12 +18,21 @@ Function = Callable[[bytes], int]
 
 @dataclass(frozen=True)
 class Checksum:
-    """A function of bytes, and how its value is sent. Make one with `checksum`."""
+    """A function of bytes, and how its value is sent. A framing takes one as its `checksum`.
+
+    Args:
+        name: What messages call it.
+        size: In bytes.
+        function: Takes the bytes that are covered, and returns a whole number.
+        byte_order: "big" or "little".
+        is_decimal: Whether a line of text has it in decimal, and not in hex.
+    """
 
     name: str
-    size: int  # in bytes
+    size: int
     function: Function
     byte_order: ByteOrder = "big"
+    is_decimal: bool = False
 
     def of(self, data: bytes, error: int = 0) -> bytes:
         """The checksum of `data` as it is sent, after an XOR with `error`."""
@@ -38,10 +47,18 @@ def _fletcher16(data: bytes) -> int:
     return sum(accumulate(data)) % 255 << 8 | sum(data) % 255
 
 
+def _fletcher16_mod256(data: bytes) -> int:
+    return sum(accumulate(data)) % 256 << 8 | sum(data) % 256
+
+
 _NAMED: dict[str, tuple[int, Function]] = {
     "sum-8": (1, lambda data: sum(data) & 0xFF),
+    "sum-8/negated": (1, lambda data: -sum(data) & 0xFF),
+    "sum-8/inverted": (1, lambda data: ~sum(data) & 0xFF),
+    "sum-16": (2, lambda data: sum(data) & 0xFFFF),
     "xor-8": (1, lambda data: reduce(xor, data, 0)),
     "fletcher-16": (2, _fletcher16),
+    "fletcher-16/mod-256": (2, _fletcher16_mod256),
 } | {
     f"crc-{8 * size}/{name.replace('_', '-')}": (size, getattr(module, name))
     for size, module in {1: crc8, 2: crc16, 4: crc32, 8: crc64}.items()
@@ -175,24 +192,25 @@ def checksum(value: object, byte_order: str = "big") -> Checksum:
     """The checksum that a description's `checksum` stands for.
 
     Args:
-        value: None, a name, a `Checksum`, or a table. A table has `name`, or else `width`, `poly`, `init`,
-            `reflect` and `xorout`; it may have `byte_order`.
+        value: None or "none", a name, a `Checksum`, or a table. A table has `name`, or else `width`, `poly`, `init`,
+            `reflect` and `xorout`; it may have `byte_order`, and `text`, which is "hex" or "decimal".
         byte_order: "big" or "little", for a checksum that has no order of its own.
 
     Raises:
         UsageError: It names the key that is wrong.
     """
     order = options.order("byte_order", byte_order)
-    if value is None:
+    if value is None or value == "none":
         return NO_CHECKSUM
     if isinstance(value, Checksum):
         return value
     if not isinstance(value, Mapping):
         return _by_name(value, order)
-    options.known_keys(value, ("name", "byte_order", *_PARAMETERS), "checksum.")
+    options.known_keys(value, ("name", "byte_order", "text", *_PARAMETERS), "checksum.")
     order = options.order("checksum.byte_order", value.get("byte_order", order))
-    if "name" not in value:
-        return _by_parameters(value, order)
-    if surplus := [key for key in _PARAMETERS if key in value]:
+    if (text := value.get("text", "hex")) not in ("hex", "decimal"):
+        raise options.wrong("checksum.text", '"hex" or "decimal"', text)
+    if "name" in value and (surplus := [key for key in _PARAMETERS if key in value]):
         raise UsageError(f"checksum.{surplus[0]}: a checksum has a name or parameters, not both")
-    return _by_name(value["name"], order)
+    found = _by_name(value["name"], order) if "name" in value else _by_parameters(value, order)
+    return replace(found, is_decimal=text == "decimal")

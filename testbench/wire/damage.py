@@ -13,6 +13,7 @@ class DamageKind(StrEnum):
     # The frame; `at` counts its bytes before any escaping
     LENGTH = "length"  # add `value` to the length field
     CRC = "crc"  # XOR the checksum with `value`
+    HEADER_CRC = "header-crc"  # likewise the checksum of the header
     PAD = "pad"  # padding before byte `at`, which is legal
     ESCAPE = "escape"  # the escape byte and `value` before byte `at`
     # The bytes as sent

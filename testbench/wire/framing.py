@@ -84,6 +84,10 @@ class Framing(ABC):
     resynchronizes: Whether anything makes a receiver find the next frame after damage.
     may_hunt: Whether a sound receiver may look for the next frame inside one that it has given up. It may
         where no delimiter is kept out of the data.
+    restarts_at_start: Whether a receiver is right to give up a frame at the start of another, since no data
+        holds that byte.
+    resync: What the device does after an impossible length, if that is known: "hunt" for the next start at
+        once, or "skip" the frame to its end.
     address_size: Bytes at the start of a payload that choose a station on a bus.
     """
 
@@ -99,6 +103,8 @@ class Framing(ABC):
     edge_sizes: Sequence[int] = ()
     resynchronizes: bool = True
     may_hunt: bool = False
+    restarts_at_start: bool = False
+    resync: str = ""
     address_size: int = 0
 
     def carries(self, payload: bytes) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from testbench.wire.console import text as console
 from testbench.wire.damage import Damage
 from testbench.wire.frames import NOISE_SAMPLE, Drop, Dropped, Frame, FrameEvent, Noise
 from testbench.wire.framing import Decoder, Fault, FrameMap
+from testbench.wire.framings.blocks import BlockMask
 from testbench.wire.framings.checksummed import ChecksummedFraming, fault_of, payload_size
 
 _TEXT_ROOM = 1024  # bytes of the buffer beyond the largest frame, for the text before it
@@ -39,6 +40,7 @@ class DelimitedFraming(ChecksummedFraming):
     delimiter: bytes
     leading = False  # a frame also starts with the delimiter
     delimits_text = False  # console text ends with the delimiter too
+    has_blocks = False  # in a counted block, the delimiter is data
 
     def _delimit(self, delimiter: bytes, leading: bool) -> None:
         self.delimiter = self.guard = self.empty_frame = delimiter
@@ -113,6 +115,13 @@ class DelimitedFraming(ChecksummedFraming):
         return FrameMap(before, place, after, [*map(moved, layout.escapes)], fault=fault)
 
 
+def _cut_like(data: bytes, pieces: Sequence[bytes], gap: int) -> Iterator[bytes]:
+    at = 0
+    for piece in pieces:
+        yield data[at : at + len(piece)]
+        at += len(piece) + gap
+
+
 class _DelimitedDecoder(Decoder):
     """Delimiters that end no frame are counted with the event after them."""
 
@@ -129,6 +138,7 @@ class _DelimitedDecoder(Decoder):
         self._held = b""  # the first bytes of what may be a longer delimiter
         self._sample = b""  # of that text
         self._last = b""
+        self._blocks = BlockMask(framing.delimiter[-1:], self._room) if framing.has_blocks else None
 
     @property
     def _is_text(self) -> bool:
@@ -150,12 +160,19 @@ class _DelimitedDecoder(Decoder):
 
     @property
     def resync(self) -> bytes:
-        return self._framing.closing(self._last) if self._segment or self._held else b""
+        if not (self._segment or self._held):
+            return b""
+        missing = self._blocks.missing if self._blocks else 0
+        return (self._framing.delimiter * missing)[:missing] + self._framing.closing(self._last)
 
     def feed(self, data: bytes) -> list[FrameEvent]:
         delimiter = self._framing.delimiter
         events: list[FrameEvent] = []
-        *segments, rest = (self._held + data).split(delimiter)
+        masked = self._held + (self._blocks.apply(data) if self._blocks else data)
+        *segments, rest = masked.split(delimiter)
+        held = next((n for n in range(len(delimiter) - 1, 0, -1) if rest.endswith(delimiter[:n])), 0)
+        if self._blocks:
+            *segments, rest = _cut_like(self._held + data, [*segments, rest], len(delimiter))
         for segment in segments:
             if self._segment or len(segment) > self._room:
                 self._keep(segment)
@@ -164,7 +181,6 @@ class _DelimitedDecoder(Decoder):
                 self._close(segment, len(delimiter), events)
             else:
                 self._lead += len(delimiter)
-        held = next((n for n in range(len(delimiter) - 1, 0, -1) if rest.endswith(delimiter[:n])), 0)
         self._held = rest[len(rest) - held :]
         self._keep(rest[: len(rest) - held])
         return events
@@ -172,6 +188,8 @@ class _DelimitedDecoder(Decoder):
     def flush(self) -> list[FrameEvent]:
         events: list[FrameEvent] = []
         held, self._held = self._held, b""
+        if self._blocks:
+            self._blocks = BlockMask(self._framing.delimiter[-1:], self._room)
         self._keep(held)
         if self._segment:
             self._close(bytes(self._segment), 0, events)

@@ -41,6 +41,10 @@ class SearchingDecoder(Decoder):
     def _examine(self) -> int:
         """Note the matches that the last held byte ends, and return how many held bytes are now decided."""
 
+    def _whole_frame(self, data: bytes, at: int) -> Match | None:
+        """The frame at `at`, if it is the one that examining `data` from there, byte by byte, would find."""
+        return None
+
     def _follows_text(self, start: int) -> bool:
         """Whether only text comes before this held byte."""
         if start > self._text:
@@ -68,19 +72,24 @@ class SearchingDecoder(Decoder):
 
     def feed(self, data: bytes) -> list[FrameEvent]:
         events: list[FrameEvent] = []
-        inputs = [iter(data)]  # bytes that were held beyond a decision go on top, to be read again
+        inputs = [(data, 0)]  # bytes that were held beyond a decision go on top, to be read again
         while inputs:
-            for byte in inputs[-1]:
-                self._held.append(byte)
+            data, at = inputs.pop()
+            while at < len(data):
+                if not self._held and (match := self._whole_frame(data, at)):  # as nearly all traffic is
+                    events.append(Frame(self._offset, match.end - at, match.payload))
+                    self._offset += match.end - at
+                    at = match.end
+                    continue
+                self._held.append(data[at])
+                at += 1
                 decided = self._examine()
                 if not decided and len(self._held) == 2 * self._longest:
                     # Whatever starts in the first half has ended. Text is not cut inside a character.
                     decided = console.character_start(self._held, self._longest)
                 if decided and (rest := self._decide(decided, events)):
-                    inputs.append(iter(rest))
+                    inputs += (data, at), (rest, 0)
                     break
-            else:
-                inputs.pop()
         return events
 
     def idle(self) -> list[FrameEvent]:

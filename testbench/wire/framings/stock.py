@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from testbench.errors import UsageError
 from testbench.wire import options
 from testbench.wire.framing import Framing
+from testbench.wire.framings.checksummed import ChecksummedFraming
 from testbench.wire.framings.cobs import Cobs
 from testbench.wire.framings.escaped import Hdlc, Slip
 from testbench.wire.framings.length_prefix import LengthPrefix
@@ -13,7 +14,7 @@ from testbench.wire.framings.line import Line
 from testbench.wire.framings.modbus import ModbusRtu
 
 # Each takes `checksum` and `byte_order`. Its other keywords are the options of its table.
-KINDS: dict[str, Callable[..., Framing]] = {
+KINDS: dict[str, Callable[..., ChecksummedFraming]] = {
     "cobs": Cobs,
     "slip": Slip,
     "hdlc": Hdlc,
@@ -38,8 +39,11 @@ def build_framing(framing: object, checksum: object = None, byte_order: object =
     key, kind = "framing.kind" if isinstance(framing, Mapping) else "framing", table.pop("kind", None)
     if not isinstance(kind, str) or kind not in KINDS:
         what = "missing" if kind is None else f"{kind!r} is unknown"
-        raise UsageError(f"{key}: {what}; {options.suggestion(str(kind or '').lower(), KINDS)}")
+        raise UsageError(f"{key}: {what}; {options.suggestion(str(kind or '').lower(), [*KINDS, 'none'])}")
     shared = {"checksum": checksum, "byte_order": byte_order}
     own = [name for name in inspect.signature(KINDS[kind]).parameters if name not in shared]
     options.known_keys(table, own, "framing.")
-    return KINDS[kind](**shared, **table)
+    built = KINDS[kind](**shared, **table)
+    if built.checksum.is_decimal and kind != "line":
+        raise UsageError(f"checksum.text: only a line has its checksum as text, and this is {kind}")
+    return built
