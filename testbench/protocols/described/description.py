@@ -10,6 +10,7 @@ from testbench.errors import UsageError
 from testbench.protocols.base.fields import LARGEST_PAYLOAD, Field, free_fields
 from testbench.protocols.base.message import Role
 from testbench.protocols.base.safety_filter import Hazard
+from testbench.protocols.described.frame import MESSAGE_KEYS, Framed, read_framings
 from testbench.protocols.described.layout import Layout, Order
 from testbench.protocols.described.protocol import DescribedProtocol, Description, Shape
 from testbench.protocols.described.source import Source, read_description
@@ -17,7 +18,6 @@ from testbench.text import printable
 from testbench.wire import options
 from testbench.wire.frames import Direction
 from testbench.wire.framing import Framing
-from testbench.wire.framings.stock import build_framing
 
 VERSION = 2
 
@@ -117,7 +117,7 @@ def _description(source: Source, name: str) -> Description:
     for key, example in ("version", VERSION), ("max_payload", 128):
         if key not in table:
             raise UsageError(f"{key}: missing; add a line such as {key} = {example}")
-    framing = _framing(table, order)
+    framing, reply_framing = _framings(table, order, shapes)
     name = table.get("name", name)
     if "name" in table and not (isinstance(name, str) and _NAME.fullmatch(name)):
         raise options.wrong("name", "a word of letters, digits, - and _", name)
@@ -126,6 +126,7 @@ def _description(source: Source, name: str) -> Description:
         name,
         source.text,
         framing,
+        reply_framing,
         options.integer("max_payload", table["max_payload"], 1, LARGEST_PAYLOAD),
         tuple(shapes),
         frozenset(destructive),
@@ -135,10 +136,14 @@ def _description(source: Source, name: str) -> Description:
     )
 
 
-def _framing(table: dict[str, Any], order: Order) -> Framing:
-    if "framing" not in table:
-        raise UsageError('framing: missing; add a line such as framing = "cobs"')
-    return build_framing(table["framing"], table.get("checksum"), order)
+def _framings(table: dict[str, Any], order: Order, shapes: list[Shape]) -> tuple[Framing, Framing]:
+    sections = {role: section for section, role in _SECTIONS.items()} | {Role.REPLY: "requests"}
+    messages = [
+        Framed(f"{section}.{shape.name}", shape.role, shape.layout, table[section][shape.name])
+        for shape in shapes
+        for section in [sections[shape.role]]
+    ]
+    return read_framings(table, order, messages)
 
 
 def _shapes(table: dict[str, Any], syntax: Syntax) -> tuple[list[Shape], set[str]]:
@@ -152,10 +157,19 @@ def _shapes(table: dict[str, Any], syntax: Syntax) -> tuple[list[Shape], set[str
             if len(shapes) >= _MOST_MESSAGES:
                 raise UsageError(f"{key}: a description has at most {_MOST_MESSAGES} messages")
             if role is not Role.REQUEST:
-                shapes.append(Shape(role, name, _layout(_table(key, entry, ["reply"]), key, "reply", syntax)))
+                shapes.append(
+                    Shape(
+                        role,
+                        name,
+                        _layout(_table(key, entry, ["reply", "checksum_extra"]), key, "reply", syntax),
+                    )
+                )
                 continue
             request = _layout(
-                _table(key, entry, ["send", "reply", "destructive", "writes"]), key, "send", syntax
+                _table(key, entry, ["send", "reply", "destructive", "writes", *MESSAGE_KEYS]),
+                key,
+                "send",
+                syntax,
             )
             shapes.append(Shape(role, name, request))
             if "reply" in entry:

@@ -15,7 +15,6 @@ from testbench.wire.framings.layout_table import FrameTable
 from testbench.wire.framings.stock import build_framing
 from testbench.wire.options import ByteOrder
 
-KEYS = "framing", "checksum", "frame"
 MESSAGE_KEYS = "checksum_extra", "reply_checksum_extra"
 
 _SIDES = "requests", "replies"
@@ -37,8 +36,13 @@ class Framed(NamedTuple):
     def words_key(self) -> str:
         return f"{self.key}.{'send' if self.role is Role.REQUEST else 'reply'}"
 
+    def measure(self, data: bytes) -> int | None:
+        return self.layout.measure(data)
 
-def read_framings(table: Mapping[str, Any], order: ByteOrder, messages: Sequence[Framed]) -> tuple[Framing, Framing]:
+
+def read_framings(
+    table: Mapping[str, Any], order: ByteOrder, messages: Sequence[Framed]
+) -> tuple[Framing, Framing]:
     """Return the framings of requests and of all that a device sends.
 
     Raises:
@@ -113,7 +117,7 @@ def _framing(
             del values["framing"]
             values["layout"] = "body" if values.get("checksum", "none") == "none" else "body checksum"
         largest = max_payload if isinstance(max_payload, int) else 0
-        measures = [(each.layout.start, each.layout.measure) for each in messages]
+        measures = [(each.layout.start, each.measure) for each in messages]
         ends = MessageEnds(measures, max(_LEAST_LIMIT, _LIMIT_FACTOR * largest), side == "replies")
         built = FrameTable(values, order, largest, keys, extras and extras[1], ends).framing()
     except UsageError as error:  # each names its key as if it stood at the top
@@ -124,7 +128,9 @@ def _framing(
         layout = built.layout_for(message.layout.start)
         if layout is None:
             starts = " or ".join(start.hex(" ") for start in built.starts)
-            raise UsageError(f"{message.words_key}: with a list of layouts, a message starts as one does: {starts}")
+            raise UsageError(
+                f"{message.words_key}: with a list of layouts, a message starts as one does: {starts}"
+            )
         if layout.max_payload is None and message.layout.is_open_ended:
             raise UsageError(
                 f"{message.words_key}: nothing shows where it ends, since its frame has no length;"

@@ -30,6 +30,7 @@ class Description:
     name: str
     text: str
     framing: Framing
+    reply_framing: Framing
     max_payload: int
     shapes: tuple[Shape, ...]
     destructive: frozenset[str]
@@ -45,6 +46,7 @@ class DescribedProtocol(MessageProtocol):
 
     def __init__(self, description: Description) -> None:
         self.name, self.description, self.framing = description.name, description.text, description.framing
+        self.reply_framing = description.reply_framing
         self.max_payload, self.pipeline = description.max_payload, description.pipeline
         self.ids, self.sequence = description.ids, description.sequence
         self._shapes = {(shape.role, shape.name): shape for shape in description.shapes}

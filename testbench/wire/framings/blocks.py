@@ -1,4 +1,4 @@
-"""The counted blocks of IEEE 488.2 in a line: `#`, a digit n, n digits that give a size, and that many bytes."""
+"""IEEE 488.2's counted blocks in a line: `#`, a digit n, n digits that give a size, and so many bytes."""
 
 import re
 

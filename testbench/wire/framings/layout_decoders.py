@@ -117,7 +117,9 @@ class DeviceDecoder(Decoder):
             return [self._close(Noise(self._start, self._size, kept))]
         # With no frames, the device reads these bytes as a request that we do not know.
         payload, detail = kept[: self._capacity], "starts no known message"
-        return [self._close(Dropped(self._start, self._size, Drop.MALFORMED, None, len(payload), payload, detail))]
+        return [
+            self._close(Dropped(self._start, self._size, Drop.MALFORMED, None, len(payload), payload, detail))
+        ]
 
     def _hunt(self, data: bytes, at: int, events: list[FrameEvent], final: bool) -> int:
         framing = self._framing
@@ -158,7 +160,11 @@ class DeviceDecoder(Decoder):
         piece = data[at : at + spans.size - self._size]
         self._keep(piece, self._room)
         if self._size == spans.size:
-            event = None if self._is_too_large(spans) else self._framing.read(self._start, bytes(self._kept), spans)
+            event = (
+                None
+                if self._is_too_large(spans)
+                else self._framing.read(self._start, bytes(self._kept), spans)
+            )
             if event is None or len(event.payload) > self._capacity:
                 event = self._dropped(Drop.TOO_LARGE, spans)
             events.append(self._close(event))
@@ -263,9 +269,9 @@ class HostDecoder(SearchingDecoder):
                 # With no checksum, text and a short frame may be the start of a longer frame. So they may
                 # where a start is text itself, as `$M>` is.
                 is_sure = framing.checksum_size and not framing.trusts_sound_frames
-                if self._follows_text(start) and (is_sure or not self._is_in_open_frame(start)):
-                    if not self._is_in_unmeasured(start):
-                        return stop
+                is_outermost = is_sure or not (self._is_in_open_frame(start) or self._is_in_unmeasured(start))
+                if self._follows_text(start) and is_outermost:
+                    return stop
         if self._matches:
             last = self._matches[-1]
             return last.end if end >= self._awaited and not self._is_in_unmeasured(last.start) else 0

@@ -9,7 +9,14 @@ from testbench.errors import UsageError
 from testbench.wire import checksums, options
 from testbench.wire.checksums import NO_CHECKSUM, Checksum
 from testbench.wire.framings.frame_layout import FrameLayout, Kind, Part, named_range, parse_parts
-from testbench.wire.framings.layout_options import ChecksumExtras, Escape, Filler, MessageEnds, Stuffing, one_byte
+from testbench.wire.framings.layout_options import (
+    ChecksumExtras,
+    Escape,
+    Filler,
+    MessageEnds,
+    Stuffing,
+    one_byte,
+)
 from testbench.wire.framings.layouts import LayoutFraming
 from testbench.wire.options import ByteOrder
 
@@ -70,7 +77,14 @@ class FrameTable:
                 raise UsageError(f"{key}: the layout has no {kind.name.lower()}")
         layouts = [
             FrameLayout(
-                row, self.order, checksum, header_checksum, self._counted(row), self._covered(row), keeps_start, if_empty
+                row,
+                self.order,
+                checksum,
+                header_checksum,
+                self._counted(row),
+                self._covered(row),
+                keeps_start,
+                if_empty,
             )
             for row in rows
         ]
@@ -106,12 +120,18 @@ class FrameTable:
                 raise UsageError(f"header_{error}") from None
         if checksum.is_decimal or of_header.is_decimal:
             raise UsageError("checksum.text: only a line has its checksum as text")
-        in_header, at_end = (any(_has(row, kind) for row in rows) for kind in (Kind.HEADER_CHECKSUM, Kind.CHECKSUM))
+        in_header, at_end = (
+            any(_has(row, kind) for row in rows) for kind in (Kind.HEADER_CHECKSUM, Kind.CHECKSUM)
+        )
         is_needed = (at_end and "checksum" not in self.values) or (in_header and not of_header.size)
         if is_needed:
-            raise UsageError('checksum: missing, though the layout has one; add a line such as checksum = "crc-16/xmodem"')
+            raise UsageError(
+                'checksum: missing, though the layout has one; add a line such as checksum = "crc-16/xmodem"'
+            )
         if checksum.size and not (at_end or in_header):
-            raise UsageError('layout: it has no place for the checksum; add the word checksum, or checksum = "none"')
+            raise UsageError(
+                'layout: it has no place for the checksum; add the word checksum, or checksum = "none"'
+            )
         if "header_checksum" in self.values and not in_header:
             raise UsageError("header_checksum: the layout has no part of that name")
         return checksum if at_end else NO_CHECKSUM, of_header
@@ -141,9 +161,13 @@ class FrameTable:
             return None
         escape, start = Escape("escape", self.values["escape"]), layouts[0].start
         if len(layouts) > 1 or len(start) != 1 or layouts[0].max_payload is None:
-            raise UsageError("escape: it needs one layout, with one leading byte and a length or a fixed size")
+            raise UsageError(
+                "escape: it needs one layout, with one leading byte and a length or a fixed size"
+            )
         if start == escape.byte or start not in escape.special:
-            raise UsageError(f"escape.bytes: they must include the leading byte, {start.hex()}, which is no escape")
+            raise UsageError(
+                f"escape.bytes: they must include the leading byte, {start.hex()}, which is no escape"
+            )
         return escape
 
     def _stuffing(self, layouts: Sequence[FrameLayout]) -> Stuffing | None:

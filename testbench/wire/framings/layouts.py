@@ -108,7 +108,10 @@ class LayoutFraming(ChecksummedFraming):
         if self.escape:
             units["data that looks escaped"] = self.escape.apply(self.escape.special)
         if self.stuffing:
-            units |= {"what is stuffed": self.stuffing.after, "data that looks stuffed": self.stuffing.stuffed}
+            units |= {
+                "what is stuffed": self.stuffing.after,
+                "data that looks stuffed": self.stuffing.stuffed,
+            }
         return super().fills(size) | {name: (unit * size)[:size] for name, unit in units.items() if unit}
 
     def longest(self, capacity: int) -> int:
@@ -123,7 +126,7 @@ class LayoutFraming(ChecksummedFraming):
         return next(fitting, None)
 
     def _plain(self, layout: FrameLayout, payload: bytes, damages: Sequence[Damage]) -> tuple[bytes, Spans]:
-        """The frame before any escaping. A frame has no way to be shorter than its pieces, so zeros fill them."""
+        """The frame before any escaping. Zeros fill the pieces that a short payload leaves empty."""
         payload = payload.ljust(layout.least_payload, b"\0")
         values, at = {}, 0
         for part in filter(layout.is_of_message, layout.parts):
@@ -134,7 +137,9 @@ class LayoutFraming(ChecksummedFraming):
         limit = layout.max_payload
         if limit is not None and max(len(payload), layout.least_payload + len(body)) > limit:
             width = f"a length of {count(layout.length_size, 'byte')}" if layout.length_size else "its layout"
-            raise UsageError(f"a payload of {len(payload):,} bytes is too long for {width}, which allows {limit:,}")
+            raise UsageError(
+                f"a payload of {len(payload):,} bytes is too long for {width}, which allows {limit:,}"
+            )
         error = sum(damage.value for damage in damages if damage.harm == DamageKind.LENGTH)
         values["length"] = layout.length_field(len(body) + error)
         spans, frame = layout.spans(len(body), len(values["length"])), b""
@@ -219,7 +224,7 @@ class LayoutFraming(ChecksummedFraming):
         return _take(frame, spans.payload)
 
     def read(self, offset: int, frame: bytes, spans: Spans) -> Frame | Dropped:
-        """Return the event for `frame`, which is all of one frame with no escapes, at `offset` in its stream."""
+        """Return the event for `frame`, a whole one with no escapes, at `offset` in its stream."""
         payload = self.payload_of(frame, spans)
         if spans.checksum:
             covered, sent = _take(frame, spans.covered), frame[spans.checksum]
@@ -233,8 +238,14 @@ class LayoutFraming(ChecksummedFraming):
         for part, span in spans.fixed:
             if frame[span] != part.literal:
                 wanted = part.literal.hex(" ")
-                detail = f"does not end with {wanted}" if part.name == "end" else f"lacks {wanted} at byte {span.start}"
-                return Dropped(offset, len(frame), Drop.MALFORMED, len(payload), len(payload), payload, detail)
+                detail = (
+                    f"does not end with {wanted}"
+                    if part.name == "end"
+                    else f"lacks {wanted} at byte {span.start}"
+                )
+                return Dropped(
+                    offset, len(frame), Drop.MALFORMED, len(payload), len(payload), payload, detail
+                )
         return Frame(offset, len(frame), payload)
 
     def decoder(self, capacity: int, is_message: Callable[[bytes], bool] | None = None) -> Decoder:
@@ -293,7 +304,9 @@ class LayoutFraming(ChecksummedFraming):
 
         if self.stuffing:
             pattern = re.compile(re.escape(self.stuffing.stuffed))
-            stuffed = [match.end() - 1 for match in pattern.finditer(frame, spans.body.start, spans.body.stop)]
+            stuffed = [
+                match.end() - 1 for match in pattern.finditer(frame, spans.body.start, spans.body.stop)
+            ]
         skipped = set(stuffed)
         inside = (range(span.start, min(span.stop, len(frame))) for span in spans.payload)
         places = [on_wire(at) for run in inside for at in run if at not in skipped]

@@ -63,7 +63,9 @@ class Line(DelimitedFraming):
         usual = "" if self._is_hex else "*"
         separator = options.text_bytes("framing.separator", usual if separator is None else separator)
         if self.checksum.is_decimal and (not separator or separator[-1:].isdigit()):
-            raise options.wrong("framing.separator", "text that shows where a decimal checksum starts", separator)
+            raise options.wrong(
+                "framing.separator", "text that shows where a decimal checksum starts", separator
+            )
         self._separator = separator if self.checksum_size else b""
         digits = b"0123456789ABCDEF" if self.checksum_size or self._is_hex else b""
         if set(self.delimiter) & set(self._start + self._separator + digits):
@@ -87,7 +89,9 @@ class Line(DelimitedFraming):
 
     def carries(self, payload: bytes) -> bool:
         masked = self._masked(payload + self.delimiter)
-        return masked.endswith(self.delimiter) and not any(byte in masked[: len(payload)] for byte in self._reserved)
+        return masked.endswith(self.delimiter) and not any(
+            byte in masked[: len(payload)] for byte in self._reserved
+        )
 
     def fills(self, size: int) -> dict[str, bytes]:
         if self._is_hex:
@@ -146,7 +150,9 @@ class Line(DelimitedFraming):
             assert pairs
             if pairs.end() < len(text):
                 at = first + pairs.end()
-                return a2b_hex(pairs[0]), Flaw(range(at, at + 1), Drop.MALFORMED, "is not pairs of hex digits")
+                return a2b_hex(pairs[0]), Flaw(
+                    range(at, at + 1), Drop.MALFORMED, "is not pairs of hex digits"
+                )
             text = a2b_hex(text)
         if not trailer or (self.checksum.is_decimal and int(trailer[1]) >= 256**self.checksum_size):
             return text, Flaw(range(end, end), Drop.MALFORMED, "does not end in a checksum")
