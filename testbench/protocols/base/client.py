@@ -91,7 +91,8 @@ class MessageClient:
             ProtocolError: The reply was another's, or had a wrong value.
         """
         command = self.command(name)
-        given = {self.protocol.sequence, *fields}
+        fields = {field.name: None for field in free_fields(command.send) if field.optional} | fields
+        given = {self.protocol.sequence, *fields, *(field.driver for field in command.send)}
         if missing := [field.name for field in free_fields(command.send) if field.name not in given]:
             raise UsageError(f"the request {name} needs {', '.join(missing)}")
         if unknown := fields.keys() - {field.name for field in command.send}:

@@ -1,12 +1,11 @@
 """The fuzzer's grammar for any `MessageProtocol`: requests made from their fields, and changes to them."""
 
-import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from testbench.errors import UsageError
 from testbench.fuzz.case import Action, Case, Fill
@@ -15,34 +14,89 @@ from testbench.protocols.base.fields import Field, free_fields
 from testbench.protocols.base.message import Message
 from testbench.protocols.base.protocol import MessageProtocol
 from testbench.protocols.base.samples import Samples
+from testbench.protocols.base.types.base import UNFIT, Draws, FieldPath, FieldType
+from testbench.protocols.base.types.data import Sized
+from testbench.protocols.base.values import changed, drawn, leaves, miscounted
 from testbench.wire.damage import LINE_DAMAGE
 from testbench.wire.frames import Direction
 
+_T = TypeVar("_T")
 _LONGEST_DATA = 1024  # larger payloads come from stretching, which the fuzzer rations
-_MOST_PARTS = 32  # into which shrinking cuts a field
 _WORDS = b"%s%n", b"../", b"-1", b"4294967296", b"\0", b" ", b",", b'"'
 
 
-def _fields(protocol: MessageProtocol, payload: bytes) -> tuple[Message | None, list[Field]]:
-    request = protocol.read(payload, Direction.TO_DEVICE)
-    if request is None or (command := protocol.requests.get(request.name)) is None:
-        return None, []
-    return request, [field for field in command.send if field.name in request.fields]
+class _Parsed:
+    """A payload that is a listed request, and the payloads that differ from it in one value."""
+
+    def __init__(self, protocol: MessageProtocol, request: Message) -> None:
+        self._protocol, self._request, self.values = protocol, request, request.fields
+        self.fields = protocol.requests[request.name].send
+
+    @classmethod
+    def of(cls, protocol: MessageProtocol, payload: bytes) -> "_Parsed | None":
+        request = protocol.read(payload, Direction.TO_DEVICE)
+        return cls(protocol, request) if request and request.name in protocol.requests else None
+
+    def leaves(self) -> list[tuple[FieldPath, FieldType]]:
+        try:
+            return list(leaves(self.fields, self.values))
+        except UNFIT:  # in a protocol with no fixed layout, a mutation can give a value of another type
+            return []
+
+    def counts(self) -> list[Field]:
+        """The fields that count data, or are computed."""
+        drivers, free = {field.driver for field in self.fields}, free_fields(self.fields)
+        return [field for field in self.fields if field.name in drivers or field not in free]
+
+    def _encoded(self, make: Callable[[], Mapping[str, Any]]) -> bytes | None:
+        try:
+            return self._protocol.encode(replace(self._request, fields=make()))
+        except (UsageError, *UNFIT):
+            return None
+
+    def together(self, path: FieldPath, value: Any) -> bytes | None:
+        """With all that follows from the value mended. None if it does not fit the wire."""
+        return self._encoded(lambda: changed(self.fields, self.values, path, value))
+
+    def apart(self, count: Field, value: Any, with_data: bool) -> bytes | None:
+        """With another count, which the other counts do not follow."""
+        if with_data:
+            return self._encoded(lambda: miscounted(self.fields, self.values, count, value))
+        return self._encoded(lambda: {**self.values, count.name: value})
 
 
-def _rebuilt(protocol: MessageProtocol, request: Message, name: str, value: Any) -> bytes:
-    """With one other value, and with the lengths inside it mended. Raises `UsageError`."""
-    lengths = {field.length for field in protocol.requests[request.name].send}
-    kept = {key: each for key, each in request.fields.items() if key not in lengths}
-    return protocol.encode(replace(request, fields=kept | {name: value}))
+class RandomDraws(Draws):
+    """Args:
+    data: Gives that many bytes, of text or not.
+    """
 
+    def __init__(self, rng: random.Random, data: Callable[[int, bool], bytes]) -> None:
+        self._rng, self._data = rng, data
 
-def _without_a_part(data: Any) -> Iterator[Any]:
-    """What matters in a field may be anywhere, as in a list of options. The largest parts go first."""
-    size = len(data) // 2
-    while size and len(data) <= size * _MOST_PARTS:
-        yield from (data[:at] + data[at + size :] for at in range(0, len(data), size))
-        size //= 2
+    def whole(self, low: int, high: int) -> int:
+        if self.chance(0.5):
+            return self._rng.randint(low, high)
+        return min(max(low, 0) + self._rng.randrange(20), high)
+
+    def fraction(self, low: float, high: float) -> float:
+        return float(min(max(self._rng.uniform(-1, 1) * 10 ** self._rng.randint(-3, 9), low), high))
+
+    def length(self, low: int, high: int) -> int:
+        """Buffers are powers of two, so lengths near one are likely."""
+        rng = self._rng
+        high = max(low, min(high, _LONGEST_DATA))
+        near_power = (1 << rng.randrange(high.bit_length() + 1)) + rng.randint(-1, 2)
+        length = rng.choice([rng.randint(low, high), low + rng.randrange(9), near_power, high])
+        return min(max(length, low), high)
+
+    def data(self, size: int, is_text: bool = False) -> bytes:
+        return self._data(size, is_text)
+
+    def choice(self, options: Sequence[_T]) -> _T:
+        return self._rng.choice(options)
+
+    def chance(self, probability: float) -> bool:
+        return self._rng.random() < probability
 
 
 class MessageGenerator(Generator):
@@ -50,6 +104,7 @@ class MessageGenerator(Generator):
         super().__init__(rng, protocol.framing.checksum_size)
         self._protocol = protocol
         self._samples = Samples(protocol)
+        self._draws = RandomDraws(rng, self.data)
         self._unfit = protocol.framing.forbidden_bytes + protocol.guard.avoided
         self._special = protocol.framing.special_bytes + b"\0\xff"
         # There is more to find in a request with more fields.
@@ -72,38 +127,12 @@ class MessageGenerator(Generator):
         kept = data.translate(None, self._unfit)[:size]
         return kept + self._samples.pattern(size - len(kept))
 
-    def _length(self, low: int, high: int) -> int:
-        """Buffers are powers of two, so lengths near one are likely."""
-        rng = self._rng
-        high = max(low, min(high, _LONGEST_DATA))
-        near_power = (1 << rng.randrange(high.bit_length() + 1)) + rng.randint(-1, 2)
-        length = rng.choice([rng.randint(low, high), low + rng.randrange(9), near_power, high])
-        return min(max(length, low), high)
-
-    def _value(self, field: Field, room: int, is_valid: bool) -> Any:
-        rng = self._rng
-        low, high = (field.low, field.high) if is_valid else field.limits
-        if field.is_data:
-            return field.holding(
-                self.data(self._length(low, min(high, room)), is_valid and field.type == "str")
-            )
-        if not is_valid:
-            odd = [math.nan, math.inf, -math.inf] if field.is_float else [rng.randint(low, high)]
-            return rng.choice([field.low - 1, field.high + 1, low, high, *odd])
-        if rng.random() < 0.4:
-            return rng.choice(field.edges())
-        if field.is_float:
-            return min(max(rng.uniform(-1, 1) * 10 ** rng.randint(-3, 9), low), high)
-        return rng.choice([rng.randint(low, high), min(field.plain() + rng.randrange(20), high)])
-
     def request(self) -> bytes:
         """A valid request that is not destructive."""
         protocol = self._protocol
         name = self._rng.choices(self._samples.harmless, self._weights)[0]
         payload = protocol.encode(self._samples.request(name))
-        fields = free_fields(protocol.requests[name].send)
-        room = (protocol.max_payload - len(payload)) // max(1, sum(field.is_data for field in fields))
-        values = {field.name: self._value(field, field.low + room, is_valid=True) for field in fields}
+        values = drawn(protocol.requests[name].send, self._draws, protocol.max_payload - len(payload))
         with suppress(UsageError):
             payload = protocol.encode(self._samples.request(name, **values))
         return payload
@@ -118,13 +147,24 @@ class MessageGenerator(Generator):
         return (action, *self.case()[: rng.randrange(2)])
 
     def with_other_value(self, body: bytes) -> bytes:
-        request, fields = _fields(self._protocol, body)
-        if request and fields:
-            field = self._rng.choice(fields)
-            value = self._value(field, self._protocol.max_payload, is_valid=self._rng.random() < 0.5)
-            with suppress(UsageError):
-                return _rebuilt(self._protocol, request, field.name, value)
-        return self.with_other_bytes(body)
+        parsed = _Parsed.of(self._protocol, body)
+        return (parsed and self._changed(parsed)) or self.with_other_bytes(body)
+
+    def _changed(self, parsed: _Parsed) -> bytes | None:
+        draws, room = self._draws, self._protocol.max_payload
+        if (counts := parsed.counts()) and draws.chance(0.3):
+            count = draws.choice(counts)
+            past_range = count.high + draws.length(1, room)
+            value = draws.choice([count.kind.draw(draws, room), count.kind.draw_any(draws, room), past_range])
+            if not count.formula and value <= 8 * room and draws.chance(0.5):
+                return parsed.together(FieldPath([count.name]), value)
+            return parsed.apart(count, value, with_data=value <= room and draws.chance(0.5))
+        if not (chosen := parsed.leaves()):
+            return None
+        path, kind = draws.choice(chosen)
+        if draws.chance(0.5):
+            return parsed.together(path, kind.draw(draws, room - kind.least_size))
+        return parsed.together(path, kind.draw_any(draws, room))
 
     def with_other_bytes(self, body: bytes) -> bytes:
         rng = self._rng
@@ -133,9 +173,9 @@ class MessageGenerator(Generator):
             case 0:
                 return body[:at]
             case 1:
-                return body[:at] + self.data(self._length(1, 16)) + body[at:]
+                return body[:at] + self.data(self._draws.length(1, 16)) + body[at:]
             case 2:
-                return body + self.data(self._length(1, self._protocol.max_payload - len(body)))
+                return body + self.data(self._draws.length(1, self._protocol.max_payload - len(body)))
             case 3:  # the type is at the start, or follows an address
                 at, byte = min(at, rng.randrange(3)), rng.randrange(rng.choice([32, 256]))
             case _:
@@ -166,44 +206,39 @@ class MessageGrammar(Grammar):
             filler = next(iter(protocol.framing.fills(missing).values()), filler)
         elif fill is Fill.FRAMES:
             filler = (frame + filler[2 * len(frame) :] + frame)[:missing]
-        request, fields = _fields(protocol, body)
-        for field in fields:
-            if request and field.is_data:
-                with suppress(UsageError, TypeError):  # a mutation may have given it a value of another type
-                    return _rebuilt(
-                        protocol, request, field.name, request.fields[field.name] + field.holding(filler)
-                    )
+        if parsed := _Parsed.of(protocol, body):
+            for path, kind in parsed.leaves():
+                if isinstance(kind, Sized):
+                    with suppress(TypeError):  # it is absent, or a mutation has given it another type
+                        more = kind.holding(filler[: missing // kind.unit])
+                        if grown := parsed.together(path, path.get(parsed.values) + more):
+                            return grown
         return body + filler
 
     def strings(self, body: bytes) -> list[String]:
-        request, fields = _fields(self._protocol, body)
-        if request is None:
+        if not (parsed := _Parsed.of(self._protocol, body)):
             return super().strings(body)
 
-        def rebuild(field: Field, text: bytes) -> bytes:
-            with suppress(UsageError):
-                return _rebuilt(self._protocol, request, field.name, field.holding(text))
-            return body
+        def rebuild(path: FieldPath, kind: Sized, text: bytes) -> bytes:
+            return parsed.together(path, kind.holding(text)) or body
 
-        values = ((field, request.fields[field.name]) for field in fields if field.is_data)
         found = [
-            String(as_bytes(value), partial(rebuild, field))
-            for field, value in values
-            if isinstance(value, str | bytes)
+            String(as_bytes(value), partial(rebuild, path, kind))
+            for path, kind in parsed.leaves()
+            if isinstance(kind, Sized) and isinstance(value := path.get(parsed.values), str | bytes)
         ]
         return found or super().strings(body)
 
     def simpler(self, body: bytes) -> Iterator[bytes]:
-        request, fields = _fields(self._protocol, body)
-        if request is None:
+        if not (parsed := _Parsed.of(self._protocol, body)):
             yield from shorter(body)
             return
-        for field in free_fields(fields):
-            value = request.fields[field.name]
-            if isinstance(value, bytes | str):
-                values = [*shorter(value), field.holding(b"A" * len(value)), *_without_a_part(value)]
-            else:
-                values = [field.plain(), field.high + 1, *([value // 2] if isinstance(value, int) else [])]
-            for each in values:
-                with suppress(UsageError):
-                    yield _rebuilt(self._protocol, request, field.name, each)
+        for field in parsed.fields:
+            if field.optional and parsed.values.get(field.name) is not None:
+                yield from filter(None, [parsed.together(FieldPath([field.name]), None)])
+        for path, kind in parsed.leaves():
+            with suppress(TypeError):  # it is absent, or a mutation has given it another type
+                yield from filter(None, (parsed.together(path, v) for v in kind.simpler(path.get(parsed.values))))
+        for count in parsed.counts():  # the fault may lie in counts that disagree, which mending would hide
+            for value in count.kind.simpler(parsed.values.get(count.name)):
+                yield from filter(None, [parsed.apart(count, value, with_data=True)])

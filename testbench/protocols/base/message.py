@@ -5,10 +5,14 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
-from testbench.protocols.base.fields import Field, parse_fields
-from testbench.text import printable, short_hex
+from testbench.protocols.base.fields import Field
+from testbench.protocols.base.showing import show, show_fields
+from testbench.protocols.base.syntax import parse_fields
+from testbench.protocols.base.types.base import Fault
+from testbench.protocols.base.values import completed, first_fault, with_plain
+from testbench.text import printable
 
-_SHOWN = 24  # bytes of one value
+__all__ = ["Command", "Message", "Role", "show"]
 
 
 class Role(StrEnum):
@@ -41,20 +45,11 @@ class Message:
         object.__setattr__(self, "role", Role(self.role))
 
     def __str__(self) -> str:
-        values = ", ".join(f"{name}={show(value)}" for name, value in self.fields.items())
+        values = show_fields(self.fields)
         if self.role is Role.REQUEST:
             return printable(f"{self.name}({values})")
         title = f"{self.name} reply".strip() if self.role is Role.REPLY else f"{self.role} {self.name}"
         return printable(f"{title}({values})" if values else title)
-
-
-def show(value: Any) -> str:
-    if isinstance(value, bytes):
-        return f"<{short_hex(value, _SHOWN)}>"
-    text = f'"{value}"' if isinstance(value, str) else str(value)
-    if len(text) > 3 * _SHOWN:
-        text = f"{text[: 2 * _SHOWN]}... ({len(str(value)):,} characters)"
-    return printable(text)
 
 
 class Command:
@@ -76,6 +71,17 @@ class Command:
         destructive: bool = False,
     ) -> None:
         self.send = parse_fields(send)
-        self.reply = None if reply is None else parse_fields(reply)
+        self.reply = None if reply is None else parse_fields(reply, self.send)
         self.destructive = destructive
         self.echoed = frozenset(f.name for f in self.send) & frozenset(f.name for f in self.reply or ())
+
+    def reply_values(self, request: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+        """A reply's values: those `given`, or else those that the `request` settles, or else plain ones."""
+        fields, sent = self.reply or (), completed(self.send, request)
+        values = with_plain(fields, {name: sent[name] for name in self.echoed if name in sent} | {**given}, sent)
+        known = completed(fields, sent | values)
+        return {field.name: known[field.name] for field in fields if field.formula and field.name in known} | values
+
+    def reply_fault(self, request: Mapping[str, Any], reply: Mapping[str, Any]) -> Fault | None:
+        """The first value of a reply that is outside its stated range, or is not what others make it."""
+        return first_fault(self.reply or (), reply, completed(self.send, request))

@@ -1,17 +1,20 @@
 """Valid requests with a chosen size or content, made from what a protocol says of its fields."""
 
 import string
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 from testbench.errors import UsageError
-from testbench.protocols.base.fields import Field, free_fields
+from testbench.protocols.base.fields import Field, free_fields, outside
 from testbench.protocols.base.message import Message
 from testbench.protocols.base.protocol import MessageProtocol
+from testbench.protocols.base.types.base import FieldPath, Fill
+from testbench.protocols.base.types.numbers import Number
+from testbench.protocols.base.values import changed, completed, invalid, nested_fields
 
-Fill = Callable[[int], bytes]
+__all__ = ["Fill", "Samples"]
 
 _SIZE_TRIES = 4  # a length inside the message can grow with the data, as CBOR's does
 _SHORT = 16  # bytes
@@ -21,7 +24,8 @@ class Samples:
     """Attributes:
     harmless: The requests that are not destructive.
     answered: Those among them that have a reply.
-    fields: Each field of those that a sender chooses, with its request's name.
+    fields: Each field of those that a sender chooses, with its request's name. One inside an array or a
+        structure is named by its path, such as `points[0].raw`.
     carriers: Those among them that can fill a payload: the echoed first, since they prove the most.
     """
 
@@ -31,20 +35,20 @@ class Samples:
         commands = protocol.requests
         self.harmless = [name for name, command in commands.items() if not command.destructive]
         self.answered = [name for name in self.harmless if commands[name].reply is not None]
-        self.fields = [(name, field) for name in self.harmless for field in free_fields(commands[name].send)]
+        self.fields = [(name, field) for name in self.harmless for field in nested_fields(commands[name].send)]
         self.carriers = sorted(
             ((name, field) for name, field in self.fields if field.is_data),
             key=lambda each: (
                 not self.is_echoed(*each),
                 commands[each[0]].reply is None,
-                each[1].type == "str",
+                each[1].sized.is_text,
             ),
         )
         unfit = protocol.framing.special_bytes + protocol.framing.forbidden_bytes + protocol.guard.avoided
         self._alphabet = (string.ascii_letters + string.digits[1:]).encode().translate(None, unfit) or b"0"
 
     def is_echoed(self, name: str, field: Field) -> bool:
-        return field.name in self._protocol.requests[name].echoed
+        return FieldPath.parse(field.name)[0] in self._protocol.requests[name].echoed
 
     @cached_property
     def ping_reply_is_shared(self) -> bool:
@@ -81,8 +85,9 @@ class Samples:
             if commands[name].reply is not None and field.low <= _SHORT and name not in unlike:
                 request = self.request(name, **{field.name: field.holding(self.pattern(field.low, shift))})
                 room = self._protocol.max_payload - len(self._protocol.encode(request))
-                size = min(field.high, field.low + min(6, room))
-                return self.request(name, **{field.name: field.holding(self.pattern(size, shift))})
+                size = min(field.high, field.low + min(6, room // field.sized.unit))
+                longer = self.request(name, **{field.name: field.holding(self.pattern(size, shift))})
+                return longer if self.is_valid(longer) else request
         others = [name for name in self.answered if name != "ping" and name not in unlike]
         return self.request(others[0]) if others else self.ping()
 
@@ -95,7 +100,38 @@ class Samples:
                 values = [field.holding(self.pattern(size)) for size in sizes]
             else:
                 values = field.edges()
-            yield from (self.request(name, **{field.name: value}) for value in values)
+            yield from filter(self.is_valid, (self.request(name, **{field.name: value}) for value in values))
+
+    def is_valid(self, request: Message) -> bool:
+        """Whether the device must take it. Values that are each in range may still not go together."""
+        protocol, fields = self._protocol, self._protocol.requests[request.name].send
+        try:
+            payload = protocol.encode(request)
+        except UsageError:
+            return False
+        fits = len(payload) <= protocol.max_payload and protocol.carries(payload)
+        return fits and outside(fields, completed(fields, request.fields)) is None
+
+    def others(self, request: Message, field: Field) -> Iterator[Message]:
+        """Requests like this one, but with ordinary values in that field."""
+        values = [field.plain()]
+        if field.is_data:
+            values = [field.holding(self.pattern(min(field.low + more, field.high))) for more in (0, 1)]
+        elif isinstance(field.kind, Number):
+            values.append((field.low + field.high) // 2 if field.is_whole else field.low / 2 + field.high / 2)
+        fields, path = self._protocol.requests[request.name].send, FieldPath.parse(field.name)
+        others = (self.request(request.name, **changed(fields, request.fields, path, each)) for each in values)
+        return filter(self.is_valid, others)
+
+    def invalid(self, name: str) -> Iterator[Message]:
+        """Requests with one value outside its range, or with a count that does not fit its data."""
+        protocol, seen = self._protocol, set()
+        for values in invalid(protocol.requests[name].send, self.pattern, protocol.max_payload):
+            with suppress(UsageError):  # the field's type cannot hold it
+                payload = protocol.encode(protocol.request(name, **values))
+                if payload not in seen and protocol.carries(payload):
+                    seen.add(payload)
+                    yield self.request(name, **values)
 
     def grown(self, name: str, field: Field, size: int, fill: Fill) -> Message | None:
         """The request whose payload this field brings to `size` bytes, in its range or not."""
@@ -105,15 +141,15 @@ class Samples:
                 request = self.request(name, **{field.name: field.holding(fill(length))})
                 if not (missing := size - len(self._protocol.encode(request))):
                     return request
-                if (length := length + missing) < 0:
+                if (length := length + missing // field.sized.unit) < 0:
                     break
         return None
 
     def of_size(self, size: int, fill: Fill) -> Iterator[tuple[Message, Field]]:
         """Valid requests with a payload of `size` bytes, each with the field that holds the fill."""
         for name, field in self.carriers:
-            request = self.grown(name, field, size, fill)
-            if request and field.accepts(request.fields[field.name]):
+            request, fields = self.grown(name, field, size, fill), self._protocol.requests[name].send
+            if request and outside(fields, completed(fields, request.fields)) is None:
                 yield request, field
 
     def oversized(self, size: int, fill: Fill) -> bytes:

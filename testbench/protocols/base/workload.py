@@ -43,7 +43,7 @@ class MessageWorkload(Workload):
         self._size = max(field.low, min(room, _DEFAULT_SIZE)) if size is None else size
         unfit = self._protocol.framing.forbidden_bytes + self._protocol.guard.avoided
         text = self._samples.pattern(256)
-        self._alphabet = text if field.type == "str" else bytes(range(256)).translate(None, unfit)
+        self._alphabet = text if field.sized.is_text else bytes(range(256)).translate(None, unfit)
 
     def _room(self, name: str, field: Field) -> int:
         """The most data with which the request fits `max_payload`, whatever its id."""
@@ -52,7 +52,7 @@ class MessageWorkload(Workload):
             request = protocol.request(name, -1, **{field.name: field.holding(self._samples.pattern(size))})
             if (excess := len(protocol.encode(request)) - protocol.max_payload) <= 0:
                 break
-            size -= excess
+            size -= -(-excess // field.sized.unit)
         return max(size, field.low)
 
     def request(self) -> Callable[[], object]:
@@ -62,9 +62,9 @@ class MessageWorkload(Workload):
     def round_trip(self, rng: Random, alive: Alive) -> int:
         for _ in range(_TRIES if self._echo else 0):
             alive()
-            if request := self._harmless_echo(rng):
+            if self._echo and (request := self._harmless_echo(rng)):
                 self._client.request(request)
-                return 2 * self._size
+                return 2 * self._size * self._echo[1].sized.unit
         return 0
 
     def _harmless_echo(self, rng: Random) -> Message | None:
@@ -72,5 +72,7 @@ class MessageWorkload(Workload):
         protocol, (name, field) = self._protocol, self._echo
         data = field.holding(bytes(rng.choices(self._alphabet, k=self._size)))
         request = self._samples.request(name, **{field.name: data})
+        if not self._samples.is_valid(request):
+            return None
         frame = protocol.framing.encode(protocol.encode(request))
         return None if protocol.guard.is_hidden_in_wire(frame) else request

@@ -1,14 +1,16 @@
 """Checks whose cases Hypothesis generates and shrinks."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from hypothesis import strategies as st
 
 from testbench.checks.check import Checks, Effort, Risk
 from testbench.checks.search import PropertySearch
 from testbench.protocols.base.checks.probes import Probes, serve_size
-from testbench.protocols.base.fields import Field, free_fields
+from testbench.errors import UsageError
+from testbench.protocols.base.types.base import Draws
+from testbench.protocols.base.values import drawn
 from testbench.protocols.base.message import Message
 from testbench.protocols.base.protocol import MALFORMED, MessageProtocol
 from testbench.protocols.base.rig import MessageRig
@@ -17,6 +19,7 @@ from testbench.wire.protocol import BUFFER, DAMAGE, SERVED
 
 CHECKS = Checks[MessageRig](clause=SERVED)
 
+_T = TypeVar("_T")
 _DATA = 48  # bytes of a field, beyond its least
 
 
@@ -31,27 +34,50 @@ def _data(
     return st.lists(one, min_size=least, max_size=most).map(bytes)
 
 
-def _values(protocol: MessageProtocol, field: Field) -> st.SearchStrategy[Any]:
-    if field.is_data:
-        least = min(field.low, _DATA)
-        most = min(field.high, field.low + min(_DATA, protocol.max_payload // 2)) - field.low + least
-        data = _data(protocol, least, most, field.type == "str")
-        return data.map(lambda start: field.holding(start + b"a" * (field.low - least)))
-    anywhere = st.floats(field.low, field.high) if field.is_float else st.integers(field.low, field.high)
-    return anywhere | st.sampled_from(field.edges())
+class _Draws(Draws):
+    """Hypothesis makes each choice, and so can shrink it."""
+
+    def __init__(self, protocol: MessageProtocol, draw: st.DrawFn) -> None:
+        self._protocol, self._draw = protocol, draw
+
+    def whole(self, low: int, high: int) -> int:
+        return self._draw(st.integers(low, high))
+
+    def fraction(self, low: float, high: float) -> float:
+        return self._draw(st.floats(low, high))
+
+    def length(self, low: int, high: int) -> int:
+        return self.whole(low, min(high, low + _DATA))
+
+    def data(self, size: int, is_text: bool = False) -> bytes:
+        own = min(size, _DATA)
+        return self._draw(_data(self._protocol, own, own, is_text)).ljust(size, b"a")
+
+    def choice(self, options: Sequence[_T]) -> _T:
+        return options[self.whole(0, len(options) - 1)]
+
+    def chance(self, probability: float) -> bool:
+        return self._draw(st.booleans())
 
 
 def _requests(rig: MessageRig) -> st.SearchStrategy[Message]:
-    def of(name: str) -> st.SearchStrategy[Message]:
-        fields = free_fields(rig.protocol.requests[name].send)
-        values = st.fixed_dictionaries({field.name: _values(rig.protocol, field) for field in fields})
-        return values.map(lambda drawn: rig.samples.request(name, **drawn))
+    protocol, samples = rig.protocol, rig.samples
 
-    return st.one_of([of(name) for name in rig.samples.harmless])
+    @st.composite
+    def request(draw: st.DrawFn) -> Message:
+        name = draw(st.sampled_from(samples.harmless))
+        values = drawn(protocol.requests[name].send, _Draws(protocol, draw), protocol.max_payload // 2)
+        try:
+            protocol.encode(result := samples.request(name, **values))
+        except UsageError:  # a computed field cannot hold what these values make it
+            return samples.request(name)
+        return result
+
+    return request()
 
 
 def _for_all(
-    rig: MessageRig, effort: Effort, example: Callable[..., object], *drawn: st.SearchStrategy[Any]
+    rig: MessageRig, effort: Effort, example: Callable[..., object], *strategies: st.SearchStrategy[Any]
 ) -> None:
     """Raises `Skip` if no example could be sent."""
     probes = Probes()
@@ -60,7 +86,7 @@ def _for_all(
         with probes.one():
             example(*values)
 
-    PropertySearch(rig, effort).for_all(counted, *drawn)
+    PropertySearch(rig, effort).for_all(counted, *strategies)
     probes.remark()
 
 
@@ -81,7 +107,7 @@ def any_request(rig: MessageRig, effort: Effort) -> None:
 def any_size(rig: MessageRig, effort: Effort) -> None:
     """Any data is served whole at any size up to `max_payload`, and not in part at any larger size."""
     largest = rig.protocol.max_payload
-    is_text = all(field.type == "str" for _, field in rig.samples.carriers)
+    is_text = all(field.sized.is_text for _, field in rig.samples.carriers)
 
     def example(size: int, unit: bytes) -> None:
         def fill(length: int) -> bytes:
@@ -109,7 +135,7 @@ def any_damage(rig: MessageRig, effort: Effort) -> None:
 
     kinds = *rig.protocol.framing.damage_kinds, *LINE_DAMAGE
     damages = st.lists(st.one_of([*map(damage, kinds)]), min_size=1, max_size=3)
-    _for_all(rig, effort, lambda request, drawn: rig.ask(request, *drawn), _requests(rig), damages)
+    _for_all(rig, effort, lambda request, done: rig.ask(request, *done), _requests(rig), damages)
 
 
 @CHECKS.add_property(clause=MALFORMED, risk=Risk.MALFORMED, traffic=200)

@@ -20,6 +20,7 @@ from testbench.protocols.base.checks.probes import (
 from testbench.protocols.base.fields import Field
 from testbench.protocols.base.message import Message
 from testbench.protocols.base.rig import MessageRig
+from testbench.protocols.base.types.numbers import Number
 from testbench.wire.protocol import SERVED
 
 CHECKS = Checks[MessageRig](clause=SERVED)
@@ -54,9 +55,15 @@ def _fitting(rig: MessageRig, name: str, field: Field, values: list[Any]) -> Ite
     """A request for each of those values that the device must take."""
     for value in filter(field.accepts, values):
         request = rig.samples.request(name, **{field.name: value})
-        payload = rig.protocol.encode(request)
-        if len(payload) <= rig.protocol.max_payload and rig.protocol.carries(payload):
+        if rig.samples.is_valid(request):
             yield request
+
+
+def _sized_edges(rig: MessageRig, field: Field) -> list[Any]:
+    if not field.is_data:
+        return []
+    lengths = {field.low, field.low + 1, min(field.high, rig.protocol.max_payload // field.sized.unit)}
+    return [field.holding(rig.samples.pattern(length)) for length in sorted(lengths)]
 
 
 @CHECKS.add(Risk.VALID, traffic=1000)
@@ -64,31 +71,10 @@ def field_edges(rig: MessageRig) -> str | None:
     """Each field is taken at both ends of its range, and where a sign or a byte turns over."""
     probes = Probes("no request has a field")
     for name, field in rig.samples.fields:
-        sizes = {field.low, field.low + 1, min(field.high, rig.protocol.max_payload)} if field.is_data else ()
-        data = [field.holding(rig.samples.pattern(size)) for size in sorted(sizes)]
-        for request in _fitting(rig, name, field, data or field.edges()):
+        for request in _fitting(rig, name, field, [*_sized_edges(rig, field), *field.edges()]):
             with probes.one():
                 require_accepted(rig, request, field)
     return probes.remark()
-
-
-def _holding(field: Field, byte: int) -> list[Any]:
-    """Values whose usual encodings have this byte in each of their places."""
-    if field.is_data:
-        size = min(max(field.low, 3), field.high)
-        plain = b"a" * size
-        places = sorted({0, size // 2, size - 1}) if size else []
-        data = [plain[:at] + bytes([byte]) + plain[at + 1 :] for at in places] + [bytes([byte]) * size]
-        return [field.holding(each) for each in data]
-    if field.type == "dec":
-        return []
-    size = int(field.type[1:]) // 8
-    patterns = [
-        (b"\1" * at + bytes([byte])).ljust(size, rest) for at in range(size) for rest in (b"\0", b"\1")
-    ]
-    if field.is_float:
-        return [memoryview(each).cast("f" if size == 4 else "d")[0] for each in dict.fromkeys(patterns)]
-    return [int.from_bytes(each, "little", signed=field.type[0] == "i") for each in dict.fromkeys(patterns)]
 
 
 @CHECKS.add(Risk.VALID, traffic=1000)
@@ -97,7 +83,7 @@ def special_bytes(rig: MessageRig) -> str | None:
     probes = Probes("no field can hold a delimiter or an escape")
     for name, field in rig.samples.fields:
         for byte in rig.protocol.framing.special_bytes:
-            for request in _fitting(rig, name, field, _holding(field, byte)):
+            for request in _fitting(rig, name, field, field.kind.with_byte(byte)):
                 with probes.one():
                     serve(rig, request, field)
     return probes.remark()
@@ -117,8 +103,10 @@ def _variants(rig: MessageRig) -> Iterator[tuple[Message, Field]]:
                 for number in range(_CHECKSUM_TRIES)
             ]
             values += [bytes([byte]).ljust(size, b"a") for byte in range(256)]  # digits reach few sums
-        else:
+        elif isinstance(field.kind, Number):
             values = [field.plain() + number for number in range(_CHECKSUM_TRIES)]
+        else:
+            values = field.edges()
         yield from ((request, field) for request in _fitting(rig, name, field, values))
 
 

@@ -1,0 +1,31 @@
+"""A field's value as text."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from testbench.text import printable, short_hex
+
+_SHOWN = 24  # bytes of one value
+
+
+def show(value: Any) -> str:
+    """For a log or a report: short, and safe to print."""
+    if isinstance(value, bytes):
+        return f"<{short_hex(value, _SHOWN)}>"
+    text = f'"{value}"' if isinstance(value, str) else str(value)
+    if len(text) > 3 * _SHOWN:
+        whole = f"{len(value):,} items" if isinstance(value, list) else f"{len(str(value)):,} characters"
+        text = f"{text[: 2 * _SHOWN]}... ({whole})"
+    return printable(text)
+
+
+def show_fields(values: Mapping[str, Any]) -> str:
+    return ", ".join([f"{name}={show(value)}" for name, value in values.items()])
+
+
+def in_full(value: Any) -> str:
+    """As `testbench call` prints a value, and reads it."""
+    if isinstance(value, Mapping | list | tuple | bool | None):
+        return json.dumps(value, default=in_full, skipkeys=True)
+    return value.hex() if isinstance(value, bytes) else str(value)
