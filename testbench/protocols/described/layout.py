@@ -8,7 +8,8 @@ from testbench.protocols.base.fields import Field
 from testbench.protocols.base.safety_filter import Marker, trimmed
 from testbench.protocols.base.syntax import Parser, split
 from testbench.protocols.base.types.base import Order
-from testbench.protocols.base.types.parts import Fixed
+from testbench.protocols.base.types.data import Array
+from testbench.protocols.base.types.parts import CutShort, Fixed
 from testbench.text import count
 
 __all__ = ["Layout", "Order"]
@@ -82,6 +83,28 @@ class Layout:
             for name in [name for name, start in starts.items() if start >= size]:
                 del starts[name]
         return values
+
+    @property
+    def is_open_ended(self) -> bool:
+        """Whether only the end of its frame shows where it ends."""
+        own = {field.name for field in self.fields}
+        if any(field.count and not field.count.names <= own for field in self.fields):
+            return True
+        last = self._row.parts[-1]
+        is_list = any(isinstance(f.kind, Array) and not f.count and f.low != f.high for f in last.fields)
+        is_optional = any(field.optional for field in last.fields)
+        return bool(self._row.is_open or self._kept or last.runs_on or is_list or is_optional)
+
+    def measure(self, data: bytes) -> int | None:
+        """The size of the message that `data` starts with; None if `data` ends before it does.
+
+        Raises:
+            ValueError: It cannot be this message.
+        """
+        try:
+            return self._row.read_fields(data, 0, len(data), {})[1]
+        except CutShort:
+            return None
 
     def build(self, values: Mapping[str, Any]) -> bytes:
         """Counts and computed fields that are not given are worked out. A value may be outside its range.

@@ -207,6 +207,7 @@ class Digits(Whole):
 
     def read(self, data: bytes, at: int, end: int) -> tuple[Any, int]:
         if not (digits := self._pattern.match(data, at, end)):
+            take(data, at, end, self.least_size)
             raise ValueError("is not a number")
         return int(digits[0], self._base), digits.end()
 

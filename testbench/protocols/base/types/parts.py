@@ -11,6 +11,10 @@ from testbench.protocols.base.types.base import UNFIT, Order
 from testbench.protocols.base.types.numbers import Enum, Integer, fitting
 
 
+class CutShort(ValueError):
+    """The bytes are right as far as they go."""
+
+
 class Part(ABC):
     """Attributes:
     start: The fixed bytes that it starts with.
@@ -41,7 +45,8 @@ class Fixed(Part):
 
     def read(self, data: bytes, at: int, end: int, values: dict[str, Any], request: Mapping[str, Any]) -> int:
         if not data.startswith(self.start, at, end):
-            raise ValueError(f"it lacks {self.start.hex(' ')} at byte {at}")
+            error = CutShort if self.start.startswith(data[at : max(at, end)]) else ValueError
+            raise error(f"it lacks {self.start.hex(' ')} at byte {at}")
         return at + len(self.start)
 
     def write(self, values: Mapping[str, Any]) -> bytes:
@@ -64,7 +69,7 @@ class Single(Part):
             else:
                 values[field.name], at = field.sized.read_length(data, at, end, length)
         except EOFError:
-            raise ValueError(f"it ends before {field.name} does") from None
+            raise CutShort(f"it ends before {field.name} does") from None
         except ValueError as error:
             raise ValueError(f"{field.name} {error}") from None
         return at
@@ -94,7 +99,7 @@ class Bits(Part):
 
     def read(self, data: bytes, at: int, end: int, values: dict[str, Any], request: Mapping[str, Any]) -> int:
         if at + self.least_size > end:
-            raise ValueError(f"it ends before {self.fields[-1].name} does")
+            raise CutShort(f"it ends before {self.fields[-1].name} does")
         packed = int.from_bytes(data[at : at + self.least_size], self._order)
         for field, integer, shift in self._places:
             value = packed >> shift & (1 << integer.bits) - 1

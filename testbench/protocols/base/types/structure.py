@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from testbench.errors import UsageError
 from testbench.protocols.base.fields import Field
 from testbench.protocols.base.types.base import Order
-from testbench.protocols.base.types.parts import Fixed, Part, Single
+from testbench.protocols.base.types.parts import CutShort, Fixed, Part, Single
 from testbench.protocols.base.types.record import Record
 from testbench.protocols.base.values import completed
 
@@ -94,6 +94,8 @@ class Struct(Record):
     def read(self, data: bytes, at: int, end: int) -> tuple[Any, int]:
         try:
             return self.read_fields(data, at, end, {})
+        except CutShort:
+            raise EOFError from None
         except ValueError as error:
             raise ValueError(f"is malformed: {error}") from None
 
