@@ -61,7 +61,9 @@ class Expression:
         elif token.isidentifier():
             self._steps.append(token)
         else:
-            raise ValueError(f"{self.text} lacks a number or a name {f'before {token}' if token else 'at its end'}")
+            raise ValueError(
+                f"{self.text} lacks a number or a name {f'before {token}' if token else 'at its end'}"
+            )
 
     def value(self, values: Mapping[str, Any]) -> int | None:
         """None if a field that it uses is absent, or if it divides by zero or passes `LARGEST`."""
@@ -81,7 +83,7 @@ class Expression:
         return stack[0]
 
     def span(self, ranges: Mapping[str, tuple[int, int]]) -> tuple[int, int]:
-        """Bounds of its value, given those of its fields. Raises `ValueError` if it always divides by zero."""
+        """Its bounds, given those of its fields. Raises `ValueError` if it always divides by zero."""
         stack: list[tuple[int, int]] = []
         for step in self._steps:
             if isinstance(step, int):

@@ -103,7 +103,10 @@ def disagreement(field: Field, values: Mapping[str, Any]) -> Fault | None:
         return None
     if field.formula and (due := field.formula.value(values)) not in (None, value):
         return Fault(HERE, f"not {due}, as {field.formula.text} is" if field.formula.names else f"not {due}")
-    if field.count and (due := field.count.value(values)) not in (None, length := field.sized.length_of(value)):
+    if field.count and (due := field.count.value(values)) not in (
+        None,
+        length := field.sized.length_of(value),
+    ):
         return Fault(HERE, f"{length:,} long, and {field.count.text} is {due:,}")
     return None
 

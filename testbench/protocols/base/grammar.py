@@ -238,7 +238,9 @@ class MessageGrammar(Grammar):
                 yield from filter(None, [parsed.together(FieldPath([field.name]), None)])
         for path, kind in parsed.leaves():
             with suppress(TypeError):  # it is absent, or a mutation has given it another type
-                yield from filter(None, (parsed.together(path, v) for v in kind.simpler(path.get(parsed.values))))
+                yield from filter(
+                    None, (parsed.together(path, v) for v in kind.simpler(path.get(parsed.values)))
+                )
         for count in parsed.counts():  # the fault may lie in counts that disagree, which mending would hide
             for value in count.kind.simpler(parsed.values.get(count.name)):
                 yield from filter(None, [parsed.apart(count, value, with_data=True)])

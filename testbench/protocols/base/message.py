@@ -78,9 +78,13 @@ class Command:
     def reply_values(self, request: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
         """A reply's values: those `given`, or else those that the `request` settles, or else plain ones."""
         fields, sent = self.reply or (), completed(self.send, request)
-        values = with_plain(fields, {name: sent[name] for name in self.echoed if name in sent} | {**given}, sent)
+        values = with_plain(
+            fields, {name: sent[name] for name in self.echoed if name in sent} | {**given}, sent
+        )
         known = completed(fields, sent | values)
-        return {field.name: known[field.name] for field in fields if field.formula and field.name in known} | values
+        return {
+            field.name: known[field.name] for field in fields if field.formula and field.name in known
+        } | values
 
     def reply_fault(self, request: Mapping[str, Any], reply: Mapping[str, Any]) -> Fault | None:
         """The first value of a reply that is outside its stated range, or is not what others make it."""

@@ -35,7 +35,9 @@ class Samples:
         commands = protocol.requests
         self.harmless = [name for name, command in commands.items() if not command.destructive]
         self.answered = [name for name in self.harmless if commands[name].reply is not None]
-        self.fields = [(name, field) for name in self.harmless for field in nested_fields(commands[name].send)]
+        self.fields = [
+            (name, field) for name in self.harmless for field in nested_fields(commands[name].send)
+        ]
         self.carriers = sorted(
             ((name, field) for name, field in self.fields if field.is_data),
             key=lambda each: (
@@ -120,7 +122,9 @@ class Samples:
         elif isinstance(field.kind, Number):
             values.append((field.low + field.high) // 2 if field.is_whole else field.low / 2 + field.high / 2)
         fields, path = self._protocol.requests[request.name].send, FieldPath.parse(field.name)
-        others = (self.request(request.name, **changed(fields, request.fields, path, each)) for each in values)
+        others = (
+            self.request(request.name, **changed(fields, request.fields, path, each)) for each in values
+        )
         return filter(self.is_valid, others)
 
     def invalid(self, name: str) -> Iterator[Message]:

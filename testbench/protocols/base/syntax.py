@@ -28,7 +28,9 @@ from testbench.protocols.base.types.structure import Optional, Struct
 MOST_WORDS = 256  # of a message, with those in its brackets
 DEEPEST = 8  # brackets within each other
 
-_TYPES = "u1 to u64, i1 to i64, f32, f64, bool, varint, vlq, dec, hex, float, bytes, str, strz, block and protobuf"
+_TYPES = (
+    "u1 to u64, i1 to i64, f32, f64, bool, varint, vlq, dec, hex, float, bytes, str, strz, block and protobuf"
+)
 _PLAIN_TYPES: dict[str, Callable[[], FieldType]] = {
     each().name: each for each in (Bool, Varint, Vlq, Fraction, Bytes, Text, Block)
 }
@@ -147,7 +149,9 @@ class Parser:
         if word[0] == "(" and word.endswith(")?"):
             return Optional(self._group(word[1:-2], scope))
         if ":" not in word:
-            raise UsageError(f"{word!r} is not pairs of hex digits, 'text' in quotes, or a field such as rpm:u16")
+            raise UsageError(
+                f"{word!r} is not pairs of hex digits, 'text' in quotes, or a field such as rpm:u16"
+            )
         field = self._field(word, scope)
         if field.optional and _width([field]) % 8:
             raise UsageError(f"{word}: bit fields are optional only together, as in (a:u3 b:u5)?")

@@ -11,7 +11,15 @@ from typing import Any
 
 from testbench.errors import UsageError
 from testbench.protocols.base.fields import Field, disagreement, free_fields
-from testbench.protocols.base.types.base import LARGEST_PAYLOAD, UNFIT, Draws, Fault, FieldPath, FieldType, Fill
+from testbench.protocols.base.types.base import (
+    LARGEST_PAYLOAD,
+    UNFIT,
+    Draws,
+    Fault,
+    FieldPath,
+    FieldType,
+    Fill,
+)
 
 Values = dict[str, Any]
 Fields = Sequence[Field]
@@ -145,7 +153,7 @@ def drawn(fields: Fields, source: Draws, room: int) -> Values:
 
 
 def invalid(fields: Fields, fill: Fill, room: int) -> Iterator[Values]:
-    """Values of which one is wrong. A count leaves its range together with its data, and then apart from it."""
+    """Values of which one is wrong. A count leaves its range with its data, and then apart from it."""
     free, plain = free_fields(fields), with_plain(fields, {})
     for field in free:
         for value in field.kind.outside(fill, room):
@@ -183,9 +191,9 @@ def first_fault(fields: Fields, values: Mapping[str, Any], request: Mapping[str,
     """The first value of a reply that breaks what is stated of it."""
     known = {**request, **values}
     for field in fields:
-        if (value := values.get(field.name)) is not None:
-            if fault := disagreement(field, known) or field.kind.fault(value):
-                return fault.under(field.name)
+        value = values.get(field.name)
+        if value is not None and (fault := disagreement(field, known) or field.kind.fault(value)):
+            return fault.under(field.name)
     return None
 
 
@@ -199,7 +207,7 @@ def leaves(fields: Fields, values: Mapping[str, Any]) -> Iterator[tuple[FieldPat
 
 
 def nested_fields(fields: Fields) -> Iterator[Field]:
-    """The fields that a sender chooses, and those inside them under their paths. An array has its first item."""
+    """The fields that a sender chooses, and by their paths those inside them. An array gives one item."""
     for field in free_fields(fields):
         yield field
         value = field.plain()

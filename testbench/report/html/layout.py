@@ -130,17 +130,22 @@ def _layouts(
 def _frame(
     wire: bytes, event: Frame | Dropped, protocol: WireProtocol, direction: Direction, buffer: int | None
 ) -> Layout:
-    parts, payload = protocol.framing.map(wire, event), event.payload
+    parts, payload = protocol.framing_for(direction).map(wire, event), event.payload
     length = len(payload) if isinstance(event, Frame) else event.length or len(payload)
     starts = protocol.fields(payload, direction)
     if min(starts.values(), default=1):
         starts = {BODY: 0} | starts
     inner = [(name, parts.place(min(index, length))) for name, index in starts.items()]
-    if not parts.before:
+    if 0 not in parts.before.values():
         inner[0] = inner[0][0], 0
-    ranges = _ranges([*parts.before.items(), *inner, *parts.after.items()], len(wire))
-    own = range(len(parts.before), len(parts.before) + len(inner))
-    fields = [Field(name, where, index in own) for index, (name, where) in enumerate(ranges) if where]
+    # A frame's own parts may stand between those of its message, as a length after a header does.
+    marks = [(name, at, True) for name, at in inner] + [
+        (name, at, False) for name, at in parts.before.items()
+    ]
+    marks.sort(key=lambda mark: mark[1])
+    marks += [(name, at, False) for name, at in parts.after.items()]
+    ranges = _ranges([(name, at) for name, at, _ in marks], len(wire))
+    fields = [Field(name, where, mark[2]) for mark, (name, where) in zip(marks, ranges, strict=True) if where]
     if parts.encoding:
         values = {name: payload[at.start : at.stop] for name, at in _ranges(list(starts.items()), length)}
         fields = [

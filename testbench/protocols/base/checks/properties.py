@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 
 from testbench.checks.check import Checks, Effort, Risk
 from testbench.checks.search import PropertySearch
-from testbench.protocols.base.checks.probes import Probes, serve_size
 from testbench.errors import UsageError
-from testbench.protocols.base.types.base import Draws
-from testbench.protocols.base.values import drawn
+from testbench.protocols.base.checks.probes import Probes, serve_size
 from testbench.protocols.base.message import Message
 from testbench.protocols.base.protocol import MALFORMED, MessageProtocol
 from testbench.protocols.base.rig import MessageRig
+from testbench.protocols.base.types.base import Draws
+from testbench.protocols.base.values import drawn
 from testbench.wire.damage import LINE_DAMAGE, Damage, DamageKind
 from testbench.wire.protocol import BUFFER, DAMAGE, SERVED
 

@@ -152,7 +152,10 @@ class Block(Bytes):
 
     def read(self, data: bytes, at: int, end: int) -> tuple[Any, int]:
         start = take(data, at, end, 2)
-        if not re.fullmatch(b"#[1-9]", start) or not (digits := take(data, at + 2, end, int(start[1:]))).isdigit():
+        if (
+            not re.fullmatch(b"#[1-9]", start)
+            or not (digits := take(data, at + 2, end, int(start[1:]))).isdigit()
+        ):
             raise ValueError("is not a counted block")
         return self.read_length(data, at + 2 + len(digits), end, int(digits))
 

@@ -178,7 +178,9 @@ class Vlq(Varint):
         return self._joined([value >> shift for shift in range(top, -1, -7)])
 
     def edges(self) -> list[Any]:
-        longer = [(turn << shift) + step for turn in (-0x20, 0x60) for shift in (0, 7, 14, 21) for step in (-1, 0)]
+        longer = [
+            (turn << shift) + step for turn in (-0x20, 0x60) for shift in (0, 7, 14, 21) for step in (-1, 0)
+        ]
         return self._valid([*Whole.edges(self), *longer])
 
 
@@ -223,7 +225,12 @@ class Enum(Whole):
         self.number = number
         self._by_name = {name: Named(value, name) for name, value in names.items()}
         self._by_value = {int(named): named for named in self._by_name.values()}
-        self.name, self.size, self.limits, self.runs_on = number.name, number.size, number.limits, number.runs_on
+        self.name, self.size, self.limits, self.runs_on = (
+            number.name,
+            number.size,
+            number.limits,
+            number.runs_on,
+        )
         self._is_closed, self.bounded = not number.bounded, True
         ends = self._by_value if self._is_closed else (number.low, number.high)
         self.low, self.high = min(ends), max(ends)
@@ -282,7 +289,9 @@ class Real(Number):
         return min(max(float(byte), self.low), self.high)
 
     def edges(self) -> list[Any]:
-        return [value for value in dict.fromkeys([self.low, self.high, 0.0, 1.0, -1.0]) if self.accepts(value)]
+        return [
+            value for value in dict.fromkeys([self.low, self.high, 0.0, 1.0, -1.0]) if self.accepts(value)
+        ]
 
     def draw(self, source: Draws, room: int) -> Any:
         return source.choice(self.edges()) if source.chance(0.4) else source.fraction(self.low, self.high)

@@ -85,7 +85,7 @@ class Single(Part):
 
 
 class Bits(Part):
-    """Integers that together fill whole bytes: from the high bit of the first, or if `little` from its low."""
+    """Integers that together fill whole bytes, from the high bit down, or if `little` from the low up."""
 
     def __init__(self, fields: Sequence[Field], order: Order) -> None:
         self.fields, self._order = tuple(fields), order
@@ -113,7 +113,9 @@ class Bits(Part):
         for field, integer, shift in self._places:
             value = _given(field, values)
             try:
-                number = fitting(integer, field.kind.numbered(value) if isinstance(field.kind, Enum) else value)
+                number = fitting(
+                    integer, field.kind.numbered(value) if isinstance(field.kind, Enum) else value
+                )
             except UNFIT:
                 raise _unfit(field, value) from None
             packed |= (number & (1 << integer.bits) - 1) << shift

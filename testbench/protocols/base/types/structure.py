@@ -126,9 +126,9 @@ class Struct(Record):
             raise UsageError(f"there is no field {min(unknown)}; it has {names}")
         values = completed(self.fields, value) if self._is_tied else value
         for field in self.fields:
-            if field.absent_with and values.get(field.name) is None:
-                if given := [name for name in field.absent_with if value.get(name) is not None]:
-                    raise UsageError(f"{given[0]} cannot be sent without {field.name}")
+            given = [name for name in field.absent_with if value.get(name) is not None]
+            if given and values.get(field.name) is None:
+                raise UsageError(f"{given[0]} cannot be sent without {field.name}")
         # A count comes before its data, but a mistake in that data is the one to name.
         return b"".join([part.write(values) for part in reversed(self.parts)][::-1])
 
