@@ -41,6 +41,7 @@ typedef enum { RESET_POWER, RESET_PIN, RESET_SOFTWARE, RESET_WATCHDOG, RESET_WIN
 typedef enum {
     SIGNAL_DMA_REQUEST,  // some `requests_dma` may have become true
     SIGNAL_PIN,          // the value is a port's number << 8 | a pin's number << 1 | its new level
+    SIGNAL_EVENT,        // the value is the address of an event's register, as Nordic's PPI takes it
 } Signal;
 
 // What firmware does with a serial port. The boot connects the line to the port that it listens to.

@@ -20,7 +20,6 @@
 enum { IDLE_POLLS = 256, POLLS_IN_TRANSFER = 4, POLLS_BEFORE_SILENCE = 32 };
 enum { LONGEST_OUTPUT = 1024 };  // bytes that are handed over although more are on their way
 enum { FREE_CLOCK_READS = 8 };
-enum { SHORTEST_REST = 10000 };  // the part of a second; a wait for one byte on a fast bus is none
 // Reads of an awaited flag before a skip. With a watchdog there are more, in which a skip may be proved
 // exact.
 enum { FREE_LOOKS = 3, FREE_LOOKS_WITH_WATCHDOG = 32 };
@@ -82,8 +81,9 @@ void idle(Core *core, Idleness how, bool is_exact) {
     }
     state->has_polled_again = false;
     const uint64_t until = times_out ? deadline : wake;
-    if (until > now(core) + state->status.hertz / SHORTEST_REST)
-        state->rested_at = state->status.instructions;
+    // A short rest makes up for only as many instructions as it has cycles.
+    state->rested_at =
+        earlier(state->status.instructions, state->rested_at + until - earlier(until, now(core)));
     if (is_exact) skip_exactly(core, until);
     else skip_on_a_guess(core, until);
     if (now(core) < until) state->polls_left = IDLE_POLLS;  // a watchdog has held the skip back
