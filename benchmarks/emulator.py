@@ -4,6 +4,7 @@ TESTBENCH_PEER_PYTHON names an interpreter that has commit a06051e installed. It
 therefore imports nothing of the project at its top.
 """
 
+import binascii
 import os
 import statistics
 import subprocess
@@ -84,6 +85,32 @@ def echoes(target):
     return calls(target, bytes(range(32)), time.perf_counter)
 
 
+def framed_echoes(target):
+    """Of appliance.c. The frame is made once, so that no codec is measured."""
+    from cobs import cobs
+
+    import testbench
+
+    payload = b"\x02" + bytes(range(32))
+    frame = cobs.encode(payload + binascii.crc_hqx(payload, 0).to_bytes(2)) + b"\0"
+    with testbench.open_link(target, board="stm32f4", uart="USART2") as link:
+
+        def echo():
+            link.send(frame, 1)
+            reply = b""
+            while len(reply) < len(frame):
+                reply += link.read(1) or sys.exit(f"{target} did not answer")
+
+        return _rate(echo, time.perf_counter)
+
+
+def boot_seconds(elf):
+    """Of virtual time, with all that opening the link costs."""
+    import testbench
+
+    return 8 * _rate(lambda: testbench.open_link(elf, board="stm32f4").close())
+
+
 def idle_seconds(elf):
     import testbench
 
@@ -100,15 +127,19 @@ def _measure(python, work, target):
 def main(wanted):
     from benchmarks.measure import heading, row, spread
     from tests.builds import built
-    from tests.emulator.firmwares import scheduler
+    from tests.emulator.firmwares import appliance, scheduler
 
     ours, peer = sys.executable, os.environ.get("TESTBENCH_PEER_PYTHON")
     polled, ticking = built("mps2-an385"), scheduler("m3", "-DQUIET")
+    by_interrupt, by_dma = appliance("f4", "-DBY_INTERRUPT"), appliance("f4")
     table = [
         ("Restore and run a 1,000-byte conversation", "conversation", polled, (peer, polled), 0.95, 1),
         ("The fuzzer's conversations", "fuzzed_conversations", polled, (peer, polled), 0.95, 1),
         ("Small calls to the stub", "calls", polled, (peer, polled), 0.95, 1),
         ("32-byte echoes, driven by interrupts", "echoes", ticking, (ours, f"qemu:{ticking}"), 5, 20),
+        ("The same on an STM32F4", "framed_echoes", by_interrupt, (ours, f"qemu:{by_interrupt}"), 5, 20),
+        ("The same by DMA, beside by interrupt", "framed_echoes", by_dma, (ours, by_interrupt), 2, 5),
+        ("Seconds of a boot that waits 8 s", "boot_seconds", appliance("f4", "-DSLOW_BOOT"), None, 4, 20),
         ("Idle seconds under a 1 kHz tick", "idle_seconds", ticking, None, 100, 500),
     ]
     heading("Work", "Ours", "Peer", "Ratio", "Floor", "Aim")
