@@ -192,8 +192,8 @@ def checksum(value: object, byte_order: str = "big") -> Checksum:
     """The checksum that a description's `checksum` stands for.
 
     Args:
-        value: None or "none", a name, a `Checksum`, or a table. A table has `name`, or else `width`, `poly`, `init`,
-            `reflect` and `xorout`; it may have `byte_order`, and `text = "decimal"`.
+        value: None or "none", a name, a `Checksum`, or a table. A table has `name`, or else `width`,
+            `poly`, `init`, `reflect` and `xorout`; it may have `byte_order`, and `text = "decimal"`.
         byte_order: "big" or "little", for a checksum that has no order of its own.
 
     Raises:

@@ -43,8 +43,11 @@ def payloads(events):
     return [event.payload for event in events if isinstance(event, Frame)]
 
 
-def assert_sound(framing, data, capacity, is_message, step):
-    """Events cover each byte once however the bytes are split, and each frame can be mapped."""
+def assert_sound(framing, data, capacity, is_message, step, is_in_order=True):
+    """Events cover each byte once however the bytes are split, and each frame can be mapped.
+
+    The parts of a frame are not in order if some of the framing's own stand among those of the payload.
+    """
     events = read(framing.decoder(capacity, is_message), data)
     assert read(framing.decoder(capacity, is_message), data, step) == events
     offset = 0
@@ -61,5 +64,5 @@ def assert_sound(framing, data, capacity, is_message, step):
         assert (parts.fault is None) == isinstance(event, Frame)
         inside = map(parts.place, range(len(event.payload) + 1))
         places = [0, *parts.before.values(), *inside, *parts.after.values(), len(wire)]
-        assert places == sorted(places)
+        assert places == sorted(places) if is_in_order else (min(places), max(places)) == (0, len(wire))
     assert offset == len(data)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from testbench.errors import UsageError
@@ -119,7 +120,10 @@ def _framing(
         largest = max_payload if isinstance(max_payload, int) else 0
         measures = [(each.layout.start, each.measure) for each in messages]
         ends = MessageEnds(measures, max(_LEAST_LIMIT, _LIMIT_FACTOR * largest), side == "replies")
-        built = FrameTable(values, order, largest, keys, extras and extras[1], ends).framing()
+        table = FrameTable(values, order, largest, keys, extras[1] if extras else None, ends)
+        starts = [row[0].literal for row in table.rows()]
+        is_named = any(each.layout.start.startswith(starts[0]) for each in messages)
+        built = replace(table, omits_first_start=all(starts) and not is_named).framing()
     except UsageError as error:  # each names its key as if it stood at the top
         first = re.match(r"\w*", str(error))
         assert first
@@ -127,9 +131,9 @@ def _framing(
     for message in messages:
         layout = built.layout_for(message.layout.start)
         if layout is None:
-            starts = " or ".join(start.hex(" ") for start in built.starts)
+            known = " or ".join(start.hex(" ") for start in built.starts)
             raise UsageError(
-                f"{message.words_key}: with a list of layouts, a message starts as one does: {starts}"
+                f"{message.words_key}: with a list of layouts, a message starts as one does: {known}"
             )
         if layout.max_payload is None and message.layout.is_open_ended:
             raise UsageError(

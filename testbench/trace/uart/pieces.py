@@ -24,6 +24,10 @@ class Piece(NamedTuple):
 def pieces(signal: Signal, protocol: WireProtocol, direction: Direction | None) -> Iterator[Piece]:
     """They cover each byte once. `direction` is None if it is unknown, or if the signal has both."""
     directions = [direction] if direction else list(Direction)
+    framing = protocol.framing_for(directions[-1])
+    if not direction and framing is not protocol.framing:
+        yield from _of_two_framings(signal, protocol)
+        return
 
     def turns(payload: bytes) -> dict[Direction, Turn]:
         return {each: turn for each in directions if (turn := protocol.turn(payload, each))}
@@ -32,10 +36,10 @@ def pieces(signal: Signal, protocol: WireProtocol, direction: Direction | None) 
     if direction:
         decoder = protocol.decoder(direction, capacity)
     else:
-        decoder = protocol.framing.decoder(capacity, lambda payload: bool(turns(payload)))
+        decoder = framing.decoder(capacity, lambda payload: bool(turns(payload)))
 
     def events() -> Iterator[FrameEvent]:
-        for start, end in pairwise(_pauses(signal, protocol.framing.idle_gap)):
+        for start, end in pairwise(_pauses(signal, framing.idle_gap)):
             for at in range(start, end, _BLOCK):
                 yield from decoder.feed(bytes(signal.data[at : min(end, at + _BLOCK)]))
             yield from decoder.idle()
@@ -47,6 +51,27 @@ def pieces(signal: Signal, protocol: WireProtocol, direction: Direction | None) 
             yield from _lines(signal, start, end)
         else:
             yield Piece(start, end, True, turns(event.payload) if isinstance(event, Frame) else {})
+
+
+def _of_two_framings(signal: Signal, protocol: WireProtocol) -> Iterator[Piece]:
+    """Each end's decoder reads the whole signal. Where their frames overlap, a message wins over damage."""
+    frames: dict[tuple[int, int], Piece] = {}
+    for direction in Direction:
+        for piece in pieces(signal, protocol, direction):
+            if piece.is_frame:
+                same = frames.get(piece[:2], piece)
+                frames[piece[:2]] = piece._replace(turns=same.turns | piece.turns)
+    taken, chosen = bytearray(len(signal.data)), []
+    for piece in sorted(frames.values(), key=lambda each: (not each.turns, each.start, -each.end)):
+        if taken.find(1, piece.start, piece.end) < 0:
+            taken[piece.start : piece.end] = b"\1" * (piece.end - piece.start)
+            chosen.append(piece)
+    at = 0
+    for piece in sorted(chosen, key=lambda each: each.start):
+        yield from _lines(signal, at, piece.start)
+        yield piece
+        at = piece.end
+    yield from _lines(signal, at, len(signal.data))
 
 
 def _pauses(signal: Signal, idle_gap: float) -> Iterator[int]:

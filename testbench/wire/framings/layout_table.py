@@ -43,6 +43,7 @@ class FrameTable:
         values: Those of `KEYS`, and `checksum`.
         order: Of lengths and checksums.
         max_payload: That of the device.
+        omits_first_start: Whether the messages of a list's first layout leave its leading bytes out.
         keys: How the description spells each key, such as `frame.replies.layout`.
     """
 
@@ -52,6 +53,7 @@ class FrameTable:
     keys: Mapping[str, str] = field(default_factory=dict)
     extras: ChecksumExtras | None = None
     ends: MessageEnds | None = None
+    omits_first_start: bool = False
 
     def rows(self) -> list[list[Part]]:
         """Return the parts of each layout."""
@@ -69,7 +71,7 @@ class FrameTable:
         """Raises `UsageError` if a value is wrong, or does not suit the others."""
         values, rows = self.values, self.rows()
         checksum, header_checksum = self._checksums(rows)
-        keeps_start = isinstance(values["layout"], list)
+        is_list = isinstance(values["layout"], list)
         if_empty = options.flag("checksum_if_empty", values.get("checksum_if_empty", True))
         for key, kind in ("length_counts", Kind.LENGTH), ("checksum_covers", Kind.CHECKSUM):
             is_used = any(_has(row, kind) for row in rows)
@@ -83,7 +85,7 @@ class FrameTable:
                 header_checksum,
                 self._counted(row),
                 self._covered(row),
-                keeps_start,
+                is_list and not (self.omits_first_start and row is rows[0]),
                 if_empty,
             )
             for row in rows

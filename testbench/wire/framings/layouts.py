@@ -122,8 +122,10 @@ class LayoutFraming(ChecksummedFraming):
 
     def layout_for(self, payload: bytes) -> FrameLayout | None:
         """Return the layout of a message that starts as `payload` does."""
-        fitting = (each for each in self.layouts if not each.keeps_start or payload.startswith(each.start))
-        return next(fitting, None)
+        for layout in self.layouts:
+            if layout.keeps_start and payload.startswith(layout.start):
+                return layout
+        return None if self.layouts[0].keeps_start else self.layouts[0]
 
     def _plain(self, layout: FrameLayout, payload: bytes, damages: Sequence[Damage]) -> tuple[bytes, Spans]:
         """The frame before any escaping. Zeros fill the pieces that a short payload leaves empty."""

@@ -165,8 +165,11 @@ def double_limit(rig: MessageRig) -> str | None:
     return probes.remark()
 
 
-def _hide_ping(rig: MessageRig, send: Callable[[bytes], object]) -> None:
-    """`send` puts a ping's frame where only a receiver that hunts for a start may serve it."""
+def _hide_ping(rig: MessageRig, send: Callable[[bytes], object], is_due: bool = False) -> None:
+    """`send` puts a ping's frame where only a receiver that hunts for a start may serve it.
+
+    `is_due` says that this one must.
+    """
     protocol, ping = rig.protocol, rig.samples.ping()
     size = 2 * rig.capacity.promised
     has_echo = any(
@@ -175,11 +178,11 @@ def _hide_ping(rig: MessageRig, send: Callable[[bytes], object]) -> None:
     if not (protocol.framing.checksum_size or has_echo):
         raise Skip("with no checksum and no echo, nothing shows which part of a long frame was served")
     send(protocol.framing.encode(protocol.encode(ping)))
-    if protocol.framing.may_hunt:
-        return
-    for payload in rig.answers:
-        if is_reply(protocol.answer(ping, payload)):
-            rig.fail("no reply to the ping in the data", protocol.describe(payload, Direction.TO_HOST))
+    replies = [payload for payload in rig.answers if is_reply(protocol.answer(ping, payload))]
+    if replies and (protocol.framing.resync == "skip" or not protocol.framing.may_hunt):
+        rig.fail("no reply to the ping in the data", protocol.describe(replies[0], Direction.TO_HOST))
+    if is_due and not replies:
+        rig.fail('the reply to the ping in the data, since resync is "hunt"', "no such reply")
 
 
 @CHECKS.add(Risk.OVERFLOW, buffers=4)
@@ -200,7 +203,9 @@ def nested_frame(rig: MessageRig) -> str | None:
             raise Skip("no request can hold the bytes of a frame")
         rig.send(rig.samples.oversized(size, nested), *damages)
 
-    with_any_filler(rig, lambda fill: _hide_ping(rig, partial(send, fill)))
+    # The length is impossible only if the buffer is known to be smaller.
+    is_due = protocol.framing.resync == "hunt" and rig.capacity.exact is not None
+    with_any_filler(rig, lambda fill: _hide_ping(rig, partial(send, fill), is_due))
     return rig.observed.resync
 
 

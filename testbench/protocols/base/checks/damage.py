@@ -53,8 +53,11 @@ def noise(rig: MessageRig) -> str | None:
 @CHECKS.add(Risk.DAMAGE, traffic=600)
 def bad_crc(rig: MessageRig) -> str | None:
     """A frame with a wrong checksum is not served, whichever byte is wrong."""
-    size = rig.protocol.framing.checksum_size
+    framing = rig.protocol.framing
+    size = framing.checksum_size
     damages = [Damage(DamageKind.CRC, value=bit << 8 * at) for at in range(size) for bit in (0x01, 0x80)]
+    if DamageKind.HEADER_CRC in framing.damage_kinds:
+        damages += [Damage(DamageKind.HEADER_CRC, value=bit) for bit in (0x01, 0x80)]
     return _each(rig, [*damages, Damage(DamageKind.FLIP, _frame_size(rig) // 2, 0x01)])
 
 
