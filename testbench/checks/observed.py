@@ -18,17 +18,20 @@ class Observed:
     refused: Those that it has refused though they were valid, each with its first error.
     resync: How it resynchronises, once that has shown.
     suspicious: What an emulator has seen that the chip allows, but that is probably a mistake.
+    withheld: The requests that are not sent, since they write to a device that is not disposable.
     """
 
     accepted: set[str] = field(default_factory=set)
     refused: dict[str, str] = field(default_factory=dict)
     resync: Resync | None = None
     suspicious: tuple[str, ...] = ()
+    withheld: tuple[str, ...] = ()
 
     def __or__(self, other: "Observed") -> "Observed":
         resync = Resync.HUNTS if other.resync is Resync.HUNTS else self.resync or other.resync
         suspicious = tuple(dict.fromkeys(self.suspicious + other.suspicious))
-        return Observed(self.accepted | other.accepted, other.refused | self.refused, resync, suspicious)
+        accepted, refused = self.accepted | other.accepted, other.refused | self.refused
+        return Observed(accepted, refused, resync, suspicious, self.withheld or other.withheld)
 
     @property
     def never_accepted(self) -> dict[str, str]:
@@ -38,7 +41,8 @@ class Observed:
         refusals = (
             f"never accepted: {name}, which got {error}" for name, error in self.never_accepted.items()
         )
-        return [*refusals, *self.suspicious]
+        unsent = f"not sent, since they write: {', '.join(self.withheld)}; --unsafe sends them"
+        return [*refusals, *([unsent] if self.withheld else []), *self.suspicious]
 
     def doubt(self) -> str:
         """Why a run with no failure is no pass. Empty if it is one."""

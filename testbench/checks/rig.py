@@ -138,6 +138,14 @@ class Rig(ABC):
     def _topic(self, exchange: Exchange) -> str:
         return self._expected.topic
 
+    def _reply_wire(self, payload: bytes) -> bytes:
+        """The bytes that carried a reply."""
+        return self.protocol.framing_for(Direction.TO_HOST).encode(payload)
+
+    def _renumbered(self, wire: bytes, expected: list[Expectation]) -> tuple[bytes, list[Expectation]]:
+        """Frames that were made earlier, as they must be sent now, and what is then expected of them."""
+        return wire, expected
+
     def _reply_size(self, exchange: Exchange) -> int:
         """Bytes on the wire that a reply may need, beyond what the timeout covers."""
         return 0
@@ -285,6 +293,7 @@ class Rig(ABC):
                 raise violation from None
         self.in_sync = True
         self.transcript.exchanges.pop()  # a report shows the try that counts
+        again.probe, expected = self._renumbered(again.probe, expected)
         replies = self._wait_and_follow(again, split, Matcher(expected), later, self.timeout)
         channel.quiet = min(4 * channel.quiet, self.timeout)
         return replies
@@ -300,6 +309,7 @@ class Rig(ABC):
         if guard and not is_one_frame:  # a busy device may have missed a delimiter
             self._send_more(exchange, guard)
             self._listen(exchange, matcher, wait)
+        follow_up, later = self._renumbered(follow_up, later)
         matcher.expected += later
         self._send_more(exchange, follow_up)
         return self._collect(exchange, matcher, self._reply_deadline(exchange))
@@ -445,7 +455,9 @@ class Rig(ABC):
 
     def steps(self) -> tuple[Step, ...]:
         """The exchanges since `forget_history`, in words."""
-        return self.transcript.steps(self.protocol, self.capacity.promised, self.describe_sent)
+        return self.transcript.steps(
+            self.protocol, self.capacity.promised, self.describe_sent, self._reply_wire
+        )
 
     def fail(self, expected: str, happened: str) -> NoReturn:
         """The device's answer to the latest probe was wrong."""

@@ -25,6 +25,7 @@ class Exchange:
 
 
 Describe = Callable[[bytes, Exchange], str]
+Encode = Callable[[bytes], bytes]
 
 
 class Transcript:
@@ -36,11 +37,15 @@ class Transcript:
         header = protocol.header_size
         return sum(len(each.probe) + sum(len(r) - header for r in each.replies) for each in self.exchanges)
 
-    def steps(self, protocol: WireProtocol, buffer: int, describe: Describe) -> tuple[Step, ...]:
-        return tuple(_step(exchange, protocol, buffer, describe) for exchange in self.exchanges)
+    def steps(
+        self, protocol: WireProtocol, buffer: int, describe: Describe, reply_wire: Encode
+    ) -> tuple[Step, ...]:
+        return tuple(_step(exchange, protocol, buffer, describe, reply_wire) for exchange in self.exchanges)
 
 
-def _step(exchange: Exchange, protocol: WireProtocol, buffer: int, describe: Describe) -> Step:
+def _step(
+    exchange: Exchange, protocol: WireProtocol, buffer: int, describe: Describe, reply_wire: Encode
+) -> Step:
     framing, sent = protocol.framing, exchange.probe + exchange.follow_up
 
     def said(event: FrameEvent) -> str:
@@ -66,5 +71,5 @@ def _step(exchange: Exchange, protocol: WireProtocol, buffer: int, describe: Des
         intact + exchange.follow_up,
         tuple(filter(None, map(said, events))),
         tuple(protocol.describe(reply, Direction.TO_HOST) for reply in exchange.replies),
-        b"".join(map(framing.encode, exchange.replies)),
+        b"".join(map(reply_wire, exchange.replies)),
     )

@@ -8,7 +8,7 @@ from testbench.errors import DeviceError, DeviceTimeout, Evidence, LinkClosed, P
 from testbench.links.channel import Channel
 
 DAMAGED = "a frame came, but not whole and sound"
-_STOPPED = "the firmware stopped"
+STOPPED = "the firmware stopped"
 
 
 class Triage(NamedTuple):
@@ -32,7 +32,7 @@ def of_error(error: DeviceError) -> Triage:
         symptom = Symptom.WRONG_REPLY
     elif isinstance(error, LinkClosed) or _has_crashed(error.evidence):
         symptom = Symptom.DIED
-    return Triage(symptom, _STOPPED if error.evidence.stop else error.message, error.evidence)
+    return Triage(symptom, STOPPED if error.evidence.stop else error.message, error.evidence)
 
 
 def of_damage(channel: Channel, sent: bytes, timeout: float) -> Triage:
@@ -58,7 +58,7 @@ def _revive(channel: Channel, ping: bytes | None, timeout: float) -> Triage:
     """Try the least that could bring the device back: the frame of a `ping`, then a new session."""
     evidence = channel.evidence(diagnose=True)
     if _has_crashed(evidence):
-        return Triage(Symptom.DIED, _STOPPED, evidence)
+        return Triage(Symptom.DIED, STOPPED, evidence)
     if evidence.dropped or (evidence.partial and not evidence.stop):
         return Triage(Symptom.WRONG_REPLY, DAMAGED, evidence)
     try:

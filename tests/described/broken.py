@@ -3,6 +3,8 @@
 import binascii
 
 from testbench.protocols.base.simulator import MessageSimulator
+from testbench.wire.frames import Frame
+from testbench.wire.loader import load_protocol
 from tests.described.protocols import app
 
 END, ESC = 0xC0, 0xDB
@@ -339,7 +341,41 @@ class NeverGivesUp(Prefixed):
         pass
 
 
+class OnABus(MessageSimulator):
+    """A sound Modbus station, whose `answers` a subclass gets wrong."""
+
+    def __init__(self):
+        super().__init__(load_protocol("modbus:17"))
+
+    def answers(self, station, reply):
+        return station == 17
+
+    def _take(self, events):
+        for event in events:
+            if isinstance(event, Frame) and event.payload:
+                for reply in self.serve(b"\x11" + event.payload[1:]):
+                    if self.answers(event.payload[0], reply):
+                        self.send(reply)
+
+
+class ComparesSevenBits(OnABus):
+    def answers(self, station, reply):
+        return station & 0x7F == 17
+
+
+class RefusesBeforeItLooksAtTheAddress(OnABus):
+    def answers(self, station, reply):
+        return station == 17 or reply.role == "error"
+
+
+class RefusesABroadcast(OnABus):
+    def answers(self, station, reply):
+        return station == 17 or (station == 0 and reply.name == "illegal_data_value")
+
+
 FAILS = {
+    "other-stations": [ComparesSevenBits, RefusesBeforeItLooksAtTheAddress],
+    "broadcast": [RefusesABroadcast, RefusesBeforeItLooksAtTheAddress],
     "ping": [AnswersPingTwice],
     "each-request": [ForgetsACommand],
     "field-edges": [RefusesTheLastMotor],

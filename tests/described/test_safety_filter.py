@@ -13,7 +13,7 @@ def hazard(protocol, payload, *damages):
         protocol.framing.guard if damages else b""
     )
     receiver = protocol.framing.decoder(1000)
-    return protocol.guard.of_wire(wire, receiver.feed(wire), meant)
+    return protocol.guard.of_wire(wire, receiver.feed(wire), meant).hazard
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_on_a_bus_a_request_is_destructive_at_every_address(payload, expected):
         '[requests.erase]\nsend = "01 06 0010 value:u16"\ndestructive = true',
         'framing = "modbus-rtu"\nmax_payload = 254',
     )
-    assert protocol.guard.of_payload(bytes.fromhex(payload)) is expected
+    assert protocol.guard.of_payload(bytes.fromhex(payload)).hazard is expected
 
 
 PREFIXED = '{ kind = "length-prefix", start = "aa 55", idle_gap = 0.05 }'
@@ -102,4 +102,4 @@ def test_a_destructive_type_may_be_a_byte_of_the_framing(framing, erase, payload
         damage_line(protocol.framing.encode(meant, damages), damages),
         protocol.framing.decoder(99),
     )
-    assert protocol.guard.of_wire(wire, receiver.feed(wire) + receiver.idle(), meant) is expected
+    assert protocol.guard.of_wire(wire, receiver.feed(wire) + receiver.idle(), meant).hazard is expected

@@ -15,11 +15,13 @@ from testbench.links.wrappers.echo import LOCAL_ECHO
 from testbench.protocols.base.fields import Field
 from testbench.protocols.base.message import Message, Role
 from testbench.protocols.base.protocol import MessageProtocol
-from testbench.protocols.base.safety_filter import Hazard
+from testbench.protocols.base.rules import MultiFrame
+from testbench.protocols.base.safety_filter import Filter, Hazard
 from testbench.protocols.base.samples import Samples
 from testbench.wire.frames import Direction, Dropped, Frame, FrameEvent
 
 _EVENTS_KEPT = 1024
+_PARTS_KEPT = 64
 _FIRST_RETRY = 0.25  # seconds
 _TURNAROUND = 0.002  # seconds for a half-duplex device to let go of the line after its reply
 _LEAST_QUIET = 0.02  # seconds; a USB adapter holds bytes back for up to 16 ms
@@ -43,16 +45,41 @@ class MessageChannel(Channel):
         self.protocol = protocol
         self.samples = Samples(protocol)
         self.events: deque[Message] = deque(maxlen=_EVENTS_KEPT)
+        self._parts: deque[bytes] = deque(maxlen=_PARTS_KEPT)  # of a reply whose last frame is still to come
+
+    @property
+    def _allowed(self) -> MessageProtocol:
+        """The protocol, as far as we may use it unasked."""
+        return self.protocol if self.unsafe else self.protocol.read_only
+
+    @cached_property
+    def safety(self) -> Filter:
+        return self._allowed.guard
+
+    def numbered(self, payload: bytes) -> bytes:
+        """A request's payload, with the id that the device awaits if it counts them."""
+        return payload
 
     def _hear(self, payload: bytes) -> None:
-        message = self.protocol.read(payload, Direction.TO_HOST)
+        protocol = self.protocol
+        message = protocol.read(payload, Direction.TO_HOST)
         if message and message.role is Role.EVENT:
             self.events.append(message)
+        elif protocol.is_part(payload):
+            self._parts.append(payload)
+        elif message is None and protocol.partial and not protocol.address:
+            # It may have come unasked, which on a bus nothing does.
+            self._log(protocol.describe(payload, Direction.TO_HOST).encode())
         else:
-            self._inbox.append(payload)
+            self._inbox.append(MultiFrame.of([*self._parts, payload]))
+            self._parts.clear()
+
+    def forget(self, logs: bool = False) -> None:
+        super().forget(logs)
+        self._parts.clear()
 
     def _is_harmless(self, arriving: bytes, meant: bytes) -> bool:
-        protocol, sent = self.protocol, self._read_as_device(meant)
+        protocol, sent = self._allowed, self._read_as_device(meant)
         payloads = [event.payload for event in sent if isinstance(event, Frame | Dropped)]
         payload = payloads[0] if payloads else b""
         request = protocol.read(payload, Direction.TO_DEVICE)
@@ -68,7 +95,7 @@ class MessageChannel(Channel):
 
     def _hazard(self, wire: bytes, events: list[FrameEvent], meant: bytes) -> Hazard:
         """Of bytes that hold `events`, and that were to carry the payload `meant`."""
-        return self.protocol.guard.of_wire(wire, events, meant)
+        return self.safety.of_wire(wire, events, meant).hazard
 
     @property
     def has_unread(self) -> bool:
@@ -99,6 +126,8 @@ class MessageChannel(Channel):
         """End whatever frame the device holds, and ping it until it answers. Raises `HandshakeError`."""
         self.decoder.flush()
         self.forget()
+        if not self.protocol.has_ping:
+            return
         timeout = max(timeout, self.link.traits.boot_time)
         left, wait, end = timeout, _FIRST_RETRY, time.monotonic() + timeout
         others: deque[bytes] = deque(maxlen=1)
@@ -114,8 +143,11 @@ class MessageChannel(Channel):
         error = WrongPingReply if (others or evidence.dropped) and not evidence.stop else HandshakeError
         raise error(self.no_session(problem, self._advice(evidence, others), evidence), evidence)
 
+    def _next_ping(self) -> Message:
+        return self.samples.ping()
+
     def _try_ping(self, wait: float, timeout: float, others: deque[bytes]) -> bool:
-        protocol, ping = self.protocol, self.samples.ping()
+        protocol, ping = self.protocol, self._next_ping()
         request = protocol.encode(ping)
         frame = protocol.framing.encode(request)
         self.send(protocol.framing.guard, Deadline(timeout))
@@ -141,7 +173,7 @@ class MessageChannel(Channel):
             return ": it echoes what is sent. Is this a console, or is TX wired to RX?"
         with suppress(UsageError):  # a class need not build replies
             reply = self.protocol.encode(self.protocol.reply(self.protocol.ping(0)))
-            if fault := translated(self.received, [self.protocol.framing.encode(reply)]):
+            if fault := translated(self.received, [self.protocol.reply_wire(reply)]):
                 return f": {fault}"
         if others:
             return f": it sent {self.protocol.describe(others[0], Direction.TO_HOST)}. Check the ping's bytes"
@@ -157,14 +189,14 @@ class MessageChannel(Channel):
     @cached_property
     def _echo(self) -> tuple[str, Field] | None:
         """A request whose whole reply is known, and that takes any bytes as they are. A test damages it."""
-        protocol, framing = self.protocol, self.protocol.framing
+        protocol, framing = self._allowed, self.protocol.framing
         unfit = framing.special_bytes + framing.forbidden_bytes + protocol.guard.avoided
-        if not framing.checksum_size or set(_LINE_BYTES) & set(unfit):
+        if not framing.checksum_size or protocol.counting or set(_LINE_BYTES) & set(unfit):
             return None
         for name, field in self.samples.carriers:
             command = protocol.requests[name]
             is_known = field.name in command.echoed and len(command.echoed) == len(command.reply or ())
-            if is_known and field.accepts(b"abcd"):
+            if is_known and not command.destructive and field.accepts(b"abcd"):
                 return name, field
         return None
 
@@ -178,13 +210,12 @@ class MessageChannel(Channel):
 
     def ping(self, marker: bytes) -> tuple[bytes, Collection[bytes]]:
         assert self._echo
-        protocol, (name, field) = self.protocol, self._echo
+        protocol, (name, field) = self._allowed, self._echo
         for shift in range(32):
             data = marker + self.samples.pattern(4 - len(marker), shift)
             request = self.samples.request(name, **{field.name: data})
-            frame, reply = (
-                protocol.framing.encode(protocol.encode(m)) for m in (request, protocol.reply(request))
-            )
+            frame = protocol.framing.encode(protocol.encode(request))
+            reply = protocol.reply_wire(protocol.encode(protocol.reply(request)))
             is_plain = not set(frame.replace(marker, b"", 1)) & set(_LINE_BYTES)
             if is_plain and marker in frame and not protocol.guard.is_hidden_in_wire(frame):
                 return frame, [reply]

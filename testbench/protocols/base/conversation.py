@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from testbench.protocols.base.message import Message, Role
@@ -69,6 +70,13 @@ class MessageNotification(NotificationEvent):
         return _details(self.packet)
 
 
+class UnlistedMessage(NotificationEvent):
+    """A sound frame of which the protocol promises nothing. Its `packet` says it in words."""
+
+    __slots__ = ()
+    title = "unlisted"
+
+
 @dataclass(slots=True, eq=False)
 class _Waiting:
     event: MessageRequest | None  # None for bytes that could not be read, which may get an error
@@ -87,7 +95,7 @@ class Conversation:
 
     def __init__(self, protocol: MessageProtocol, emit: Sink, reply_event: type[MessageReply]) -> None:
         self._protocol, self._emit, self._reply_event = protocol, emit, reply_event
-        self._ping = protocol.ping(0).name
+        self._ping = protocol.ping(0).name if protocol.has_ping else None
         self._waiting: deque[_Waiting] = deque()
         self._missed_requests = True  # until one is heard: a reply may be for an earlier host
         self._is_up = False  # the device has answered since it was reset
@@ -102,6 +110,15 @@ class Conversation:
                 waiting.owed = waiting.owed and waiting.name != self._ping
         self._missed_requests = False
         self._wait(_Waiting(event, owed))
+
+    def part(self, payload: bytes) -> Message | None:
+        """What a frame says, if it can be an early one of the reply to a request that waits."""
+        requests = (each.event.packet for each in islice(reversed(self._waiting), _TRIED) if each.event)
+        return next(filter(None, (self._protocol.part(request, payload) for request in requests)), None)
+
+    def request_to_others(self) -> None:
+        """It shows that the host is heard, and our device must not answer it."""
+        self._missed_requests = False
 
     def unreadable_request(self) -> None:
         self._wait(_Waiting(None, owed=False))

@@ -1,14 +1,18 @@
 """The listener of any `MessageProtocol`: frames, then messages, then which reply answers which request."""
 
+from collections import deque
+
 from testbench.protocols.base.conversation import (
     Conversation,
     MessageNotification,
     MessageReply,
     MessageRequest,
+    UnlistedMessage,
 )
 from testbench.protocols.base.fields import outside
 from testbench.protocols.base.message import Message, Role
-from testbench.protocols.base.protocol import MessageProtocol
+from testbench.protocols.base.protocol import MessageProtocol, shown
+from testbench.protocols.base.rules import MultiFrame
 from testbench.trace.events import (
     NoiseEvent,
     NoteEvent,
@@ -24,6 +28,7 @@ from testbench.trace.listener import SENDERS, Listener
 from testbench.wire.frames import Direction, Drop, Dropped, Frame, FrameEvent, Noise
 
 _SMALLEST_BUFFER = 65536
+_PARTS_KEPT = 64
 # A frame can start with bytes that read as a line of text, but its sender does not then pause for so long.
 _TEXT_PAUSE = 0.25  # seconds
 
@@ -45,6 +50,7 @@ class MessageListener(Listener):
         # A device may be in mid-frame when listening begins, and a boot can put anything on the line.
         self._just_joined = True  # until the device's first frame, sound or not
         self._unsynchronised: set[Direction] = set()  # since a gap, until that end's first message
+        self._parts: deque[bytes] = deque(maxlen=_PARTS_KEPT)  # of a reply whose last frame is still to come
 
     def feed(self, direction: Direction, data: bytes, time: float | None) -> None:
         if time is not None:
@@ -57,7 +63,8 @@ class MessageListener(Listener):
         self._hear(direction, self._decoders[direction].feed(data))
 
     def silence(self, time: float) -> None:
-        if self._speaker and self._silent_for(self._speaker, time) >= self.protocol.framing.idle_gap:
+        speaker = self._speaker
+        if speaker and self._silent_for(speaker, time) >= self.protocol.framing_for(speaker).idle_gap:
             self._end_turn()
         if self._ends_line and self._silent_for(Direction.TO_HOST, time) >= _TEXT_PAUSE:
             self._ends_line, decoder = False, self._decoders[Direction.TO_HOST]
@@ -70,7 +77,7 @@ class MessageListener(Listener):
 
     def _end_turn(self) -> None:
         speaker, self._speaker = self._speaker, None
-        if speaker and self.protocol.framing.idle_gap:
+        if speaker and self.protocol.framing_for(speaker).idle_gap:
             self._hear(speaker, self._decoders[speaker].idle())
 
     def reset(self, time: float | None) -> None:
@@ -101,6 +108,7 @@ class MessageListener(Listener):
             self._emit(NoteEvent(*self._spot(Direction.TO_HOST, last), excused))
         else:
             self._hear(Direction.TO_HOST, events)
+        self._parts.clear()
 
     def _spot(self, direction: Direction, found: FrameEvent) -> Spot:
         length = len(found.payload) if isinstance(found, Frame) else getattr(found, "length", None)
@@ -121,7 +129,7 @@ class MessageListener(Listener):
                 self._emit(Violation(*beside, ViolationKind.MALFORMED, text))
 
     def _noise(self, spot: Spot, sample: bytes) -> None:
-        guard = self.protocol.framing.guard
+        guard = self.protocol.framing_for(spot[0]).guard
         if guard and not sample.replace(guard, b""):
             self._emit(NoiseEvent(*spot, sample, is_flush=True))
         elif spot[0] is Direction.TO_HOST:
@@ -139,15 +147,10 @@ class MessageListener(Listener):
         may_be_a_tail = direction in self._unsynchronised
         if direction is Direction.TO_HOST:
             may_be_a_tail, self._just_joined = may_be_a_tail or self._just_joined, False
-        message = self.protocol.read(found.payload, direction) if isinstance(found, Frame) else None
-        if message and isinstance(found, Frame):
+        if isinstance(found, Frame) and self._message(spot, found.payload):
             self._unsynchronised.discard(direction)
-            if direction is Direction.TO_DEVICE:
-                self._request(spot, message)
-            else:
-                self._from_device(spot, message, found.payload)
             return
-        is_checked = isinstance(found, Frame) and self.protocol.framing.checksum_size
+        is_checked = isinstance(found, Frame) and self.protocol.framing_for(direction).checksum_size
         if may_be_a_tail and not is_checked and not self.is_misfit:
             text = f"these bytes from the {SENDERS[direction]} may be the end of a frame that the log lacks"
             self._emit(NoteEvent(*spot, text))
@@ -157,6 +160,50 @@ class MessageListener(Listener):
             self._conversation.unreadable_request()
         else:
             self._conversation.unreadable_reply()
+
+    def _message(self, spot: Spot, payload: bytes) -> bool:
+        """Take a sound frame. False if it is no message."""
+        protocol, direction = self.protocol, spot[0]
+        message = protocol.read(payload, direction)
+        is_request = direction is Direction.TO_DEVICE
+        if protocol.is_for_another(payload, direction) or (is_request and protocol.is_broadcast(payload)):
+            self._of_others(spot, message, payload)
+        elif message is None:
+            if not protocol.is_unlisted(payload, direction):
+                return False
+            self._unlisted(spot, payload)
+        elif is_request:
+            self._request(spot, message)
+        elif protocol.is_part(payload):
+            self._part(spot, message, payload)
+        else:
+            self._from_device(spot, message, payload)
+        return True
+
+    def _of_others(self, spot: Spot, message: Message | None, payload: bytes) -> None:
+        """Traffic of other stations, and broadcasts, are shown and not judged."""
+        if message is None:
+            self._emit(UnlistedMessage(*spot, self.protocol.describe(payload, spot[0])))
+        elif message.role is Role.REQUEST:
+            self._emit(MessageRequest(*spot, message, {}))
+        else:
+            self._emit(self.reply_event(*spot, message, {}, None))
+        if spot[0] is Direction.TO_DEVICE:
+            self._conversation.request_to_others()
+
+    def _unlisted(self, spot: Spot, payload: bytes) -> None:
+        self._emit(UnlistedMessage(*spot, f"{shown(payload)} (not in the description)"))
+        if spot[0] is Direction.TO_DEVICE:
+            self._conversation.unreadable_request()
+
+    def _part(self, spot: Spot, message: Message, payload: bytes) -> None:
+        if part := self._conversation.part(payload):
+            self._parts.append(payload)
+            self._emit(self.reply_event(*spot, part, {}, None))
+        elif self.protocol.partial:
+            self._unlisted(spot, payload)
+        else:
+            self._answered(self._conversation.reply(spot, message, payload))
 
     def _violation(self, spot: Spot, found: Frame | Dropped) -> Violation:
         sender = SENDERS[spot[0]]
@@ -182,6 +229,8 @@ class MessageListener(Listener):
         if message.role is Role.EVENT:
             self._emit(MessageNotification(*spot, message))
         else:
+            payload = MultiFrame.of([*self._parts, payload])
+            self._parts.clear()
             self._answered(self._conversation.reply(spot, message, payload))
 
     def _answered(self, reply: ReplyEvent) -> None:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from testbench.errors import UsageError
 from testbench.protocols.base.fields import LARGEST_PAYLOAD, free_fields, same
 from testbench.protocols.base.message import Command, Message, Role, show
+from testbench.protocols.base.rules import Address, Counting, MultiFrame, frames_of
 from testbench.protocols.base.safety_filter import Marker, SafetyFilter, common_marker
+from testbench.protocols.base.values import with_plain
 from testbench.protocols.interface import FullProtocol
 from testbench.text import count, printable, short_hex
 from testbench.wire.culprit import Culprit, Mismatch
@@ -33,7 +36,7 @@ if TYPE_CHECKING:
     from testbench.trace.listener import Listener
     from testbench.workers.protocol import Workload
 
-MALFORMED = 4
+MALFORMED, ADDRESSED = 4, 5
 
 _LONGEST_UNDELIMITED = 510  # that a host finds by its checksum alone; twice what Modbus allows
 
@@ -58,6 +61,13 @@ class MessageProtocol(FullProtocol):
         ids: How many different ids a request can have, such as 256; 0 if it has none.
         sequence: The field that holds a request's id, if one does. The client fills it in.
         pipeline: How many requests the device takes at once, before it has answered the first.
+        writes: The requests that change the device. Only a disposable one gets them, unless it is `unsafe`.
+        refuses: The requests that are never served with a value out of range, or with a wrong count.
+        blameless: The errors that say nothing against a request's values, such as "busy".
+        partial: Whether the device has more messages than are listed, so that one of those is no violation.
+        has_ping: False for a device that answers no harmless request.
+        address: The device's own, if it shares a bus.
+        counting: How it counts requests, if it insists on their ids.
     """
 
     max_payload: int
@@ -66,6 +76,13 @@ class MessageProtocol(FullProtocol):
     ids: int = 0
     sequence: str = ""
     pipeline: int = 1
+    writes: Collection[str] = ()
+    refuses: Collection[str] = ()
+    blameless: Collection[str] = ()
+    partial: bool = False
+    has_ping: bool = True
+    address: Address | None = None
+    counting: Counting | None = None
     clauses: Mapping[int, Clause] = MappingProxyType(CLAUSES)
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -105,6 +122,12 @@ class MessageProtocol(FullProtocol):
                 raise UsageError(f"the protocol {self.name} needs `{attribute}`, of type {kind.__name__}")
         if not all(isinstance(command, Command) for command in self.requests.values()):
             raise UsageError(f"each of the requests of {self.name} must be a testbench.Command")
+        if self.has_ping:
+            self._validate_ping()
+        if not 0 < self.max_payload <= self.largest_payload:
+            raise UsageError(f"the max_payload of {self.name} must be 1 to {self.largest_payload:,}")
+
+    def _validate_ping(self) -> None:
         ping = self.ping(0)
         command = self.requests.get(ping.name)
         if command is None or command.reply is None or command.destructive:
@@ -114,34 +137,34 @@ class MessageProtocol(FullProtocol):
         if read is None or read.name != ping.name:
             said = self.describe(payload, Direction.TO_DEVICE)
             raise UsageError(f"the protocol {self.name} builds a ping that it parses as {said}")
-        if not 0 < self.max_payload <= self.largest_payload:
-            raise UsageError(f"the max_payload of {self.name} must be 1 to {self.largest_payload:,}")
 
     def ping(self, serial: int) -> Message:
-        """Return a harmless request that is always answered. `serial` rises from one to the next."""
-        return self.request("ping", serial)
+        """Return a harmless request that is always answered. `serial` rises from one to the next.
+
+        Without `has_ping` it is the first harmless one, and `UsageError` is raised if there is none.
+        """
+        if self.has_ping:
+            return self.request("ping", serial)
+        for name, command in self.requests.items():
+            if not command.destructive:
+                return self.request(name, serial)
+        raise UsageError(f"{self.name} has no harmless request to send; it can still be decoded and logged")
 
     def request(self, name: str, serial: int = 0, /, **values: Any) -> Message:
         """Return the request `name` with these `values`, and plain valid ones for its other fields.
 
         Its id, if the protocol has ids, comes from `serial`.
         """
-        fields = free_fields(self.requests[name].send) if name in self.requests else []
-        plain = {field.name: field.plain() for field in fields}
-        return Message(Role.REQUEST, name, plain | values, serial % self.ids if self.ids else None)
+        values = with_plain(self.requests[name].send if name in self.requests else (), values)
+        return Message(Role.REQUEST, name, values, serial % self.ids if self.ids else None)
 
     def reply(self, request: Message, /, **values: Any) -> Message:
         """Return the simulated device's reply to `request`.
 
         Its fields have the given `values`, or else those that come back from the request, or else plain ones.
         """
-        command = self.requests[request.name]
-        given = {name: value for name, value in request.fields.items() if name in command.echoed} | values
-        plain = {
-            field.name: field.holding(b"a" * given[field.length]) if field.length in given else field.plain()
-            for field in free_fields(command.reply or ())
-        }
-        return Message(Role.REPLY, request.name, plain | given, request.id)
+        values = self.requests[request.name].reply_values(request.fields, values)
+        return Message(Role.REPLY, request.name, values, request.id)
 
     def answer(self, request: Message, payload: bytes) -> Message | None:
         """Return `payload` as a reply or an error to `request`, with right values or not; else None."""
@@ -163,15 +186,43 @@ class MessageProtocol(FullProtocol):
                 if not same(sent, value):
                     text = Mismatch(f"{reply}, where {_difference(field.name, sent, value)}")
                     return text.at(_changed(field.name, sent, value))
-            elif field.bounded and not field.low <= (len(value) if field.is_data else value) <= field.high:
-                why = f"outside [{field.low}..{field.high}]"
-                return Mismatch(f"{reply}, where {field.name} is {why}").at(Culprit(field.name, why))
+        if fault := command.reply_fault(request.fields, reply.fields):
+            text = Mismatch(f"{reply}, where {fault.path} is {fault.why}")
+            return text.at(Culprit(str(fault.path[0]), fault.why))
         return None
 
     def is_right_reply(self, request: Message, payload: bytes) -> bool:
         """Return whether `payload` is the reply to `request`, with the right values."""
         answer = self.answer(request, payload)
         return answer is not None and answer.role is Role.REPLY and not self.mismatch(request, answer)
+
+    def refusal(self, payload: bytes) -> Message | None:
+        """Return the simulated device's error for a `payload` that is no valid request; None for silence."""
+        return self.errors[0] if self.errors else None
+
+    def is_broadcast(self, payload: bytes, direction: Direction = Direction.TO_DEVICE) -> bool:
+        """Return whether a `payload` of that `direction` has the address that stands for every station."""
+        return False
+
+    def is_for_another(self, payload: bytes, direction: Direction = Direction.TO_DEVICE) -> bool:
+        """Return whether a `payload` of that `direction` is to or from another station on the bus."""
+        return False
+
+    def is_unlisted(self, payload: bytes, direction: Direction) -> bool:
+        """Return whether a `payload` that cannot be parsed in that `direction` may be sound all the same."""
+        return self.partial
+
+    def is_part(self, payload: bytes) -> bool:
+        """Return whether `payload` is a frame of a reply that has more frames after it."""
+        return False
+
+    def part(self, request: Message, payload: bytes) -> Message | None:
+        """Return what such a `payload` says, if it can belong to the reply to `request`."""
+        return None
+
+    def next_id(self, payload: bytes) -> int | None:
+        """Return the id that a device with `counting` awaits once it has sent `payload`, if that shows."""
+        return None
 
     def marker(self, name: str) -> Marker:
         """Return how each request of that `name` starts, with None for the bytes that vary."""
@@ -188,8 +239,22 @@ class MessageProtocol(FullProtocol):
         return SafetyFilter(self)
 
     @cached_property
+    def read_only(self) -> Self:
+        """The protocol for a device that must not be harmed, in which each write is destructive."""
+        if not self.writes:
+            return self
+        view = copy.copy(self)
+        view.requests = {name: copy.copy(command) for name, command in self.requests.items()}
+        for name in self.writes:
+            view.requests[name].destructive = True
+        view.writes, view.guard, view.read_only = (), SafetyFilter(view, self.guard), view
+        return view
+
+    @cached_property
     def ends_by_silence(self) -> bool:
         """Whether only silence ends a frame, as in Modbus RTU."""
+        if not self.has_ping and all(command.destructive for command in self.requests.values()):
+            return False  # it matters only to what is sent
         frame = self.framing.encode(self.encode(self.ping(0)))
         return not self.framing.decoder(len(frame)).feed(frame)
 
@@ -209,27 +274,33 @@ class MessageProtocol(FullProtocol):
     def encode(self, message: Message) -> bytes:
         """Return what `build` makes of `message`. Any error is raised as a `UsageError`."""
         try:
-            return bytes(self.build(message))
+            payload = self.build(message)
+            return payload if isinstance(payload, MultiFrame) else bytes(payload)
         except UsageError:
             raise
         except Exception as error:
             raise UsageError(f"cannot build {message}: {type(error).__name__}: {error}") from error
 
+    def reply_wire(self, payload: bytes) -> bytes:
+        """Return the frame of a device's `payload`, or all its frames if it is a reply of several."""
+        return b"".join(map(self.framing_for(Direction.TO_HOST).encode, frames_of(payload)))
+
     def carries(self, payload: bytes) -> bool:
         """Return whether the framing can hold `payload`: a line cannot hold a newline, say."""
-        limit, forbidden = self.framing.max_payload, self.framing.forbidden_bytes
-        return (limit is None or len(payload) <= limit) and not any(byte in payload for byte in forbidden)
+        return self.framing.carries(payload)
 
     def decoder(self, direction: Direction, capacity: int) -> Decoder:
-        return self.framing.decoder(capacity, lambda payload: self.read(payload, direction) is not None)
+        framing = self.framing_for(direction)
+        return framing.decoder(capacity, lambda payload: self.read(payload, direction) is not None)
 
     def turn(self, payload: bytes, direction: Direction) -> Turn | None:
         if not (message := self.read(payload, direction)):
             return None
         if direction is Direction.TO_HOST:
-            return Turn.EVENT if message.role is Role.EVENT else Turn.REPLY
+            return Turn.EVENT if message.role is Role.EVENT or self.is_part(payload) else Turn.REPLY
         command = self.requests.get(message.name)
-        return Turn.ORDER if command and command.reply is None else Turn.REQUEST
+        is_order = (command and command.reply is None) or self.is_broadcast(payload)
+        return Turn.ORDER if is_order else Turn.REQUEST
 
     def describe(self, payload: bytes, direction: Direction) -> str:
         try:
@@ -237,24 +308,29 @@ class MessageProtocol(FullProtocol):
         except Exception as error:
             if not payload:
                 return "an empty message"
-            is_text = payload.isascii() and payload.decode().isprintable()
-            shown = show(payload.decode()) if is_text and len(payload) > 2 else short_hex(payload, 24)
-            return f"{shown} ({printable(str(error) or type(error).__name__)})"
+            return f"{', '.join(map(shown, frames_of(payload)))} ({printable(str(error) or type(error).__name__)})"
 
     # The parts that the jobs ask for.
 
     def channel(self, link: Link) -> MessageChannel:
         """Returns the host's end of `link`, for the rig and the client."""
         from testbench.protocols.base.channel import MessageChannel
+        from testbench.protocols.base.counting import CountingChannel
 
-        return MessageChannel(link, self)
+        return (CountingChannel if self.counting else MessageChannel)(link, self)
 
     def rig(self, link: Link, timeout: float, unsafe: bool = False, may_call: Collection[str] = ()) -> Rig:
+        from testbench.protocols.base.counting import CountingRig
+        from testbench.protocols.base.pingless import PinglessRig
         from testbench.protocols.base.rig import MessageRig
 
         if may_call:
             raise UsageError(f"--call has no use with {self.name}: all but its destructive requests are sent")
-        return MessageRig(self, link, timeout, unsafe)
+        kind = PinglessRig if not self.has_ping else CountingRig if self.counting else MessageRig
+        may_write = unsafe or link.traits.disposable
+        rig = kind(self if may_write else self.read_only, link, timeout, unsafe)
+        rig.observed.withheld = () if may_write else tuple(self.writes)
+        return rig
 
     def checks(self) -> Sequence[Check]:
         from testbench.protocols.base.checks.catalog import checks_for
@@ -303,6 +379,14 @@ class MessageProtocol(FullProtocol):
         if unknown := options.keys() - {"rx_buffer"}:
             raise UsageError(f"the simulated device of {self.name} has no option {min(unknown)}")
         return MessageSimulator(self, functions=functions, **options)
+
+
+def is_text(payload: bytes) -> bool:
+    return len(payload) > 2 and payload.isascii() and payload.decode().isprintable()
+
+
+def shown(payload: bytes) -> str:
+    return show(payload.decode()) if is_text(payload) else short_hex(payload, 24)
 
 
 def _changed(name: str, sent: Any, came: Any) -> Culprit:

@@ -2,17 +2,19 @@
 
 A description says little about bytes that are no valid request, and sound devices differ on them. So a device
 is held to no more than this: it serves what is valid, never serves a frame that its checksum or its
-length shows to be damaged, and may send an error for anything.
+length shows to be damaged, and may send an error for anything. A description can ask for more, with
+`refuses` and `[address]`.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
 
-from testbench.checks.expectation import Expectation, Refusal, anything
-from testbench.protocols.base.fields import outside
-from testbench.protocols.base.message import Message, Role
-from testbench.protocols.base.protocol import MALFORMED, MessageProtocol
+from testbench.checks.expectation import Expectation, Refusal, anything, silence
+from testbench.protocols.base.fields import Field, outside
+from testbench.protocols.base.message import Command, Message, Role
+from testbench.protocols.base.protocol import ADDRESSED, MALFORMED, MessageProtocol
+from testbench.protocols.base.rules import Address
 from testbench.wire.frames import Direction, Drop, Dropped, Frame
 from testbench.wire.protocol import DAMAGE, SERVED
 
@@ -53,14 +55,57 @@ def of_payload(protocol: MessageProtocol, payload: bytes) -> Expectation:
     if not payload:
         return error_or_silence(protocol, "empty message", DAMAGE)
     request = protocol.read(payload, Direction.TO_DEVICE)
+    if protocol.address and (expected := _of_address(protocol, protocol.address, request, payload)):
+        return expected
     if request is None or (command := protocol.requests.get(request.name)) is None:
         name = protocol.guard.resembled(payload)
+        if name in protocol.refuses and _has_counted_data(protocol.requests[name]):
+            return _not_served(protocol, name)
         return anything(f"malformed {name}" if name else "unknown request", MALFORMED)
-    if outside(command.send, request.fields) or not _is_usual(protocol, request, payload):
+    wrong = outside(command.send, request.fields)
+    if wrong and request.name in protocol.refuses and not _is_odd_text(wrong, request):
+        return error_or_silence(protocol, f"{request.name} out of range", MALFORMED)
+    if wrong or not _is_usual(protocol, request, payload):
         return anything(f"{request.name} out of range", MALFORMED)
     if command.reply is None:
         return error_or_silence(protocol, request.name, SERVED)
-    return reply_to(protocol, request, may_refuse=request.name != protocol.ping(0).name)
+    return reply_to(
+        protocol, request, may_refuse=not protocol.has_ping or request.name != protocol.ping(0).name
+    )
+
+
+def _of_address(
+    protocol: MessageProtocol, address: Address, request: Message | None, payload: bytes
+) -> Expectation | None:
+    """None for a payload that is for our device."""
+    if protocol.is_broadcast(payload):
+        return silence("a broadcast", ADDRESSED)
+    if not protocol.is_for_another(payload):
+        return None
+    station = request.fields.get(address.field) if request else None
+    may_be_present = station in address.others or (station is None and address.others)
+    return (anything if may_be_present else silence)("another station", ADDRESSED)
+
+
+def _has_counted_data(command: Command) -> bool:
+    return any(field.count for field in command.send)
+
+
+def _is_odd_text(field: Field, request: Message) -> bool:
+    """We send only printable ASCII as valid text, but no range says that a device must refuse the rest."""
+    value = request.fields.get(field.name)
+    return isinstance(value, str) and not (value.isascii() and value.isprintable())
+
+
+def _not_served(protocol: MessageProtocol, name: str) -> Expectation:
+    """For bytes that start as that request does. They may be another, with a reply that we do not know."""
+
+    def accepts(reply: bytes) -> bool:
+        message = protocol.read(reply, Direction.TO_HOST)
+        return message is None or message.role is not Role.REPLY or message.name != name
+
+    text = "an error or no reply"
+    return Expectation(f"malformed {name}", MALFORMED, text, accepts, optional=True, allows_more=accepts)
 
 
 def _is_usual(protocol: MessageProtocol, request: Message, payload: bytes) -> bool:

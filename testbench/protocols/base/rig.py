@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from testbench.checks.expectation import Destructive, Expectation, Forbidden, Unsafe, anything
+from testbench.checks.expectation import Expectation, Forbidden, Unsafe, anything
 from testbench.checks.failure import ContractViolation, Symptom
 from testbench.checks.observed import Resync
 from testbench.checks.rig import Rig
@@ -16,8 +16,8 @@ from testbench.links.deadline import Deadline
 from testbench.protocols.base import reading
 from testbench.protocols.base.channel import MessageChannel
 from testbench.protocols.base.message import Message, Role
-from testbench.protocols.base.protocol import MessageProtocol
-from testbench.protocols.base.safety_filter import Hazard
+from testbench.protocols.base.protocol import ADDRESSED, MALFORMED, MessageProtocol
+from testbench.protocols.base.safety_filter import NOT_LISTED
 from testbench.protocols.base.samples import Samples
 from testbench.wire.damage import Damage
 from testbench.wire.frames import Direction, Drop, Dropped, Frame, FrameEvent
@@ -34,11 +34,11 @@ class MessageRig(Rig):
     protocol: MessageProtocol
     channel: MessageChannel
     session_start = Expectation("ping", SERVED, "the reply to a ping", lambda reply: False)
-    hazard = "a receiver could read a request that the protocol does not list, or a value out of range"
+    hazard = NOT_LISTED
 
     def __init__(self, protocol: MessageProtocol, link: Link, timeout: float, unsafe: bool) -> None:
         super().__init__(protocol, link, timeout, unsafe)
-        self._ping_name = protocol.ping(0).name
+        self._ping_name = protocol.ping(0).name if protocol.has_ping else ""
         self._refused_lately: dict[str, None] = {}  # since the last `never_accepted`
         self._varied: set[str] = set()  # the requests that have been tried with other values
 
@@ -87,6 +87,9 @@ class MessageRig(Rig):
     def _reply_size(self, exchange: Exchange) -> int:
         return 2 * max(len(exchange.probe), self.protocol.max_payload)
 
+    def _reply_wire(self, payload: bytes) -> bytes:
+        return self.protocol.reply_wire(payload)
+
     # What is sent.
 
     def frame(self, body: bytes, damages: Sequence[Damage] = ()) -> bytes:
@@ -113,7 +116,7 @@ class MessageRig(Rig):
 
     def send(self, body: bytes, *damages: Damage, split: int = 0) -> Any:
         if damages:  # faulty firmware runs what it should have dropped
-            self._refuse(self.protocol.guard.of_payload(body))
+            self.channel.safety.of_payload(body).require(self.unsafe)
         split = 0 if self.protocol.ends_by_silence else split
         try:
             return super().send(body, *damages, split=split)
@@ -131,16 +134,8 @@ class MessageRig(Rig):
         exchange = self.transcript.exchanges[-1]
         return exchange.replies[:-1] if exchange.follow_up else exchange.replies
 
-    def _refuse(self, hazard: Hazard) -> None:
-        if hazard is Hazard.DESTRUCTIVE:
-            raise Destructive(
-                "a receiver could read these bytes as a request that the protocol marks as destructive"
-            )
-        if hazard is Hazard.UNLISTED and not self.unsafe:
-            raise Unsafe(f"{self.hazard}; --unsafe sends it")
-
     def _require_safe(self, wire: bytes, events: Sequence[FrameEvent], meant: bytes) -> None:
-        self._refuse(self.protocol.guard.of_wire(wire, events, meant))
+        self.channel.safety.of_wire(wire, events, meant).require(self.unsafe)
         is_oversized = any(len(frame.payload) > self.protocol.max_payload for frame in _frames(events))
         if is_oversized and not self.protocol.framing.checksum_size and not self.unsafe:
             raise Unsafe(
@@ -158,7 +153,7 @@ class MessageRig(Rig):
         has_start = wire[:1] in framing.special_bytes
         is_bad_crc = [getattr(event, "reason", None) for event in events] == [Drop.BAD_CRC]
         if is_cut or len(events) != 1 or not (wire[0] not in wire[1:] if has_start else is_bad_crc):
-            raise Forbidden("nothing says when the device hears again after damage; framing.idle_gap would")
+            raise Forbidden("nothing says when the device hears again after damage; idle_gap or filler would")
 
     # What may come of it.
 
@@ -187,11 +182,15 @@ class MessageRig(Rig):
         if self.protocol.framing.may_hunt:
             expected = [
                 reading.allow_for_hunting(self.protocol, exchange.probe, frame, each)
-                if isinstance(frame, Dropped) or len(frame.payload) > self.capacity.promised
+                if self._may_be_given_up(frame, each)
                 else each
                 for frame, each in zip(frames, expected, strict=True)
             ]
         return expected or [reading.error_or_silence(self.protocol, "noise", DAMAGE)]
+
+    def _may_be_given_up(self, frame: Frame | Dropped, expected: Expectation) -> bool:
+        is_refused = expected.clause in (MALFORMED, ADDRESSED) and not expected.unknown
+        return isinstance(frame, Dropped) or len(frame.payload) > self.capacity.promised or is_refused
 
     def _first_wait(self, events: Sequence[FrameEvent], expected: Sequence[Expectation]) -> float:
         """Longer if a late reply to the probe could pass for the reply to the ping after it."""

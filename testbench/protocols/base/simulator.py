@@ -3,6 +3,7 @@
 import inspect
 import traceback
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from testbench.errors import UsageError
@@ -56,6 +57,7 @@ class MessageSimulator(Simulated):
         self._decoder = self.protocol.framing.decoder(self.rx_buffer)
         self._output = bytearray()
         self._silence = 0.0
+        self._awaited = self.protocol.counting.start if self.protocol.counting else 0  # id
 
     def feed(self, data: bytes) -> None:
         if data:
@@ -76,21 +78,35 @@ class MessageSimulator(Simulated):
         self.send(Message(Role.EVENT, name, fields))
 
     def send(self, message: Message) -> None:
-        self._output += self.protocol.framing.encode(self.protocol.encode(message))
+        self._output += self.protocol.reply_wire(self.protocol.encode(message))
 
     def _take(self, events: Iterable[FrameEvent]) -> None:
         for event in events:
-            if isinstance(event, Frame) and event.payload:
-                for message in self.serve(event.payload):
+            if isinstance(event, Frame) and event.payload and not self.protocol.is_for_another(event.payload):
+                messages = self._in_turn(event.payload)
+                for message in () if self.protocol.is_broadcast(event.payload) else messages:
                     self.send(message)
+
+    def _in_turn(self, payload: bytes) -> list[Message]:
+        """Like `serve`, but a device that counts refuses any id but the next."""
+        protocol, awaited = self.protocol, self._awaited
+        if not protocol.counting:
+            return self.serve(payload)
+        if protocol.counting.place.copy(protocol.encode(protocol.ping(awaited)), payload) == payload:
+            self._awaited = (awaited + 1) % protocol.ids
+            messages = self.serve(payload)
+        else:
+            messages = [error] if (error := protocol.refusal(payload)) else []
+        taken = (self._awaited - 1) % protocol.ids
+        return [replace(message, id=taken) for message in messages]
 
     def serve(self, payload: bytes) -> list[Message]:
         """What it sends in answer to a sound frame."""
         request = self.protocol.read(payload, Direction.TO_DEVICE)
         command = self.protocol.requests.get(request.name) if request else None
         if request is None or command is None or outside(command.send, request.fields):
-            errors = self.protocol.errors[:1]
-            return [self._answering(request, error) for error in errors]
+            error = self.protocol.refusal(payload)
+            return [self._answering(request, error)] if error else []
         result = self._call(request) if request.name in self.functions else None
         messages = []
         for each in result if isinstance(result, list) else [result]:

@@ -45,6 +45,17 @@ def _parse(text: str, largest: int) -> dict[str, Any]:
         raise UsageError(f"this is not TOML: {why}") from None
 
 
+def _drop_replaced_framing(base: dict[str, Any], own: dict[str, Any]) -> None:
+    """The options of one kind of framing mean nothing to another."""
+    old, new = base.get("framing"), own.get("framing")
+    if isinstance(own.get("frame"), dict) and "layout" in own["frame"]:
+        base.pop("framing", None)
+    elif new is not None and isinstance(base.get("frame"), dict) and "layout" in base["frame"]:
+        del base["frame"]
+    elif isinstance(old, dict) and isinstance(new, dict) and new.get("kind") not in (None, old.get("kind")):
+        del base["framing"]
+
+
 class Source:
     """A description's table, merged with those that it extends.
 
@@ -86,6 +97,7 @@ class Source:
         self._folders.append(path.parent)
         base = self._extended(base, path.parent, depth + 1)
         base.pop("name", None)  # it is another protocol now
+        _drop_replaced_framing(base, own)
         return merged(base, own)
 
     def read_file(self, name: str) -> bytes:

@@ -1,13 +1,10 @@
-"""Clause 4: a sound frame that holds no valid request does not stop the device. Any answer will do."""
+"""Clause 4: a sound frame that holds no valid request does not stop the device.
 
-import math
-from contextlib import suppress
-from typing import Any
+Any answer will do, unless the description says that the device `refuses` such a request.
+"""
 
 from testbench.checks.check import Checks, Risk
-from testbench.errors import UsageError
 from testbench.protocols.base.checks.probes import Probes
-from testbench.protocols.base.fields import Field
 from testbench.protocols.base.protocol import MALFORMED
 from testbench.protocols.base.rig import MessageRig
 
@@ -31,29 +28,14 @@ def wrong_size(rig: MessageRig) -> str | None:
     return probes.remark()
 
 
-def _outside(rig: MessageRig, field: Field) -> list[Any]:
-    if field.is_data:
-        sizes = field.low - 1, field.high + 1
-        return [field.holding(rig.samples.pattern(n)) for n in sizes if 0 <= n <= rig.protocol.max_payload]
-    values = [field.low - 1, field.high + 1, *field.limits] + ([math.nan, math.inf] if field.is_float else [])
-    return [value for value in dict.fromkeys(values) if not field.accepts(value)]
-
-
 @CHECKS.add(Risk.WILD, traffic=600)
 def out_of_range(rig: MessageRig) -> str | None:
     """A value outside its range, or a length that is not its data's, does no harm."""
     protocol, probes = rig.protocol, Probes("no field has a range or a length")
-    for name, field in rig.samples.fields:
-        changes: list[dict[str, Any]] = [{field.name: value} for value in _outside(rig, field)]
-        for counter in protocol.requests[name].send:
-            if counter.name == field.length:
-                changes += [{counter.name: value} for value in (field.low + 1, *counter.limits)]
-        for values in changes:
-            with suppress(UsageError):  # the field's type cannot hold it
-                payload = protocol.encode(rig.samples.request(name, **values))
-                if protocol.carries(payload):
-                    with probes.one():
-                        rig.send(payload)
+    for name in rig.samples.harmless:
+        for request in rig.samples.invalid(name):
+            with probes.one():
+                rig.send(protocol.encode(request))
     return probes.remark()
 
 

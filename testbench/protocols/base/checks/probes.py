@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
 
-from testbench.checks.expectation import Destructive, Forbidden
+from testbench.checks.expectation import Forbidden
 from testbench.checks.failure import Skip
 from testbench.protocols.base.fields import Field
 from testbench.protocols.base.message import Message, Role
@@ -57,37 +57,29 @@ def require_proof(rig: MessageRig, name: str, field: Field) -> None:
 
 def serve(rig: MessageRig, request: Message, field: Field) -> None:
     """Send a valid request, whose reply must show that `field` arrived whole. Raises `Skip` if it cannot."""
-    require_proof(rig, request.name, field)
+    if rig.protocol.has_ping:  # with none, a check claims only that the firmware survives
+        require_proof(rig, request.name, field)
     require_accepted(rig, request, field)
 
 
 def require_accepted(rig: MessageRig, request: Message, field: Field) -> None:
     """Send a valid request, which is to get its reply. Raises `Skip` if it has none, or may be refused."""
     answer = rig.ask(request)
-    if is_reply(answer):
+    if is_reply(answer) or not rig.protocol.has_ping:
         return
     if answer is None:
         raise Skip(f"{request.name} has no reply, so nothing shows that it arrived")
     # An error may answer any request. It is a fault only if the field's value is what brings it about, and
     # the description says that the device takes that value: by a range, or by being an echo of any data.
     is_promised = field.bounded or (field.is_data and rig.samples.is_echoed(request.name, field))
-    if is_promised:
-        for value in _other_values(rig, field):
+    if is_promised and answer.name not in rig.protocol.blameless:
+        for other in rig.samples.others(request, field):
             with suppress(Forbidden):
-                if is_reply(
-                    rig.ask(rig.samples.request(request.name, **{**request.fields, field.name: value}))
-                ):
+                if is_reply(rig.ask(other)):
                     if is_reply(answer := rig.ask(request)):
                         return
                     rig.fail(f"the reply to {request.name}, as with another {field.name}", str(answer))
     raise Skip(f"the device answers {request} with {answer}")
-
-
-def _other_values(rig: MessageRig, field: Field) -> list[object]:
-    if field.is_data:
-        return [field.holding(rig.samples.pattern(min(field.low + more, field.high))) for more in (0, 1)]
-    middle = field.low / 2 + field.high / 2 if field.is_float else (field.low + field.high) // 2
-    return [field.plain(), middle]
 
 
 def with_any_filler(rig: MessageRig, probe: Callable[[Fill], object]) -> None:
@@ -109,17 +101,20 @@ def send_damaged(rig: MessageRig, damage: Damage) -> None:
     will not do, since an error is also a right answer to damage.
 
     Raises:
-        Destructive: Every request was withheld.
+        Forbidden: Every request was withheld.
     """
-    samples = rig.samples
-    requests = chain(map(rig.typical, range(_SHIFTS)), map(samples.request, samples.answered))
+    samples, has_ping = rig.samples, rig.protocol.has_ping
+    names = samples.answered if has_ping else samples.harmless
+    requests = chain(map(rig.typical, range(_SHIFTS)), map(samples.request, names))
     reason: Exception = Skip("the device refuses every request")
     for request in requests:
         try:
-            if request.name not in rig.observed.never_accepted and is_reply(rig.ask(request)):
+            if request.name not in rig.observed.never_accepted and (
+                is_reply(rig.ask(request)) or not has_ping
+            ):
                 rig.ask(request, damage)
                 return
-        except Destructive as withheld:
+        except Forbidden as withheld:
             reason = withheld
     raise reason
 
