@@ -109,7 +109,7 @@ def test_the_real_buffer_is_found(size, outcome):
             "put has no reply",
         ),
         ("", 'framing = "slip"', "oversized-tail", "no checksum and no echo"),
-        ("", 'framing = "length-prefix"', "cut-frame", "framing.idle_gap"),
+        ("", 'framing = "length-prefix"', "cut-frame", "idle_gap or filler"),
     ],
 )
 def test_what_cannot_be_proved_is_skipped_with_the_reason(messages, top, name, reason):

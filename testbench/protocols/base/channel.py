@@ -18,6 +18,7 @@ from testbench.protocols.base.protocol import MessageProtocol
 from testbench.protocols.base.rules import MultiFrame
 from testbench.protocols.base.safety_filter import Filter, Hazard
 from testbench.protocols.base.samples import Samples
+from testbench.trace.misfit import advice_on
 from testbench.wire.frames import Direction, Dropped, Frame, FrameEvent
 
 _EVENTS_KEPT = 1024
@@ -175,6 +176,8 @@ class MessageChannel(Channel):
             reply = self.protocol.encode(self.protocol.reply(self.protocol.ping(0)))
             if fault := translated(self.received, [self.protocol.reply_wire(reply)]):
                 return f": {fault}"
+        if self.received and (advice := advice_on(self.protocol, [(Direction.TO_HOST, self.received)])):
+            return f": bytes came, but they do not fit the description. {advice}"
         if others:
             return f": it sent {self.protocol.describe(others[0], Direction.TO_HOST)}. Check the ping's bytes"
         if evidence.dropped or evidence.partial or evidence.noise:

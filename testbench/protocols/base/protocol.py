@@ -55,6 +55,7 @@ class MessageProtocol(FullProtocol):
 
     Attributes:
         framing: How its payloads travel.
+        reply_framing: How the device's payloads travel, if that differs.
         max_payload: The largest payload that the device takes, without checksum and framing.
         requests: What may be sent, by name. One named `ping` must be harmless and always answered.
         errors: The error that the simulated device refuses with comes first; it is silent without one.

@@ -119,7 +119,9 @@ class SafetyFilter(Filter):
         markers = [_at_any_address(marker, protocol.framing.address_size) for marker in markers]
         self._ping = protocol.framing.encode(protocol.encode(protocol.ping(0))) if harmless else b""
         self.has_destructive = bool(markers)
-        self._destructive = [(marker_pattern(marker, self._is_open_text), _known_bytes(marker)) for marker in markers]
+        self._destructive = [
+            (marker_pattern(marker, self._is_open_text), _known_bytes(marker)) for marker in markers
+        ]
         self.avoided = bytes(next((byte for byte in marker if byte is not None), 0) for marker in markers)
 
     def of_payload(self, payload: bytes, meant: bytes = b"") -> SafetyVerdict:

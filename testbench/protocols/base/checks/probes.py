@@ -106,9 +106,12 @@ def send_damaged(rig: MessageRig, damage: Damage) -> None:
     samples, has_ping = rig.samples, rig.protocol.has_ping
     names = samples.answered if has_ping else samples.harmless
     requests = chain(map(rig.typical, range(_SHIFTS)), map(samples.request, names))
-    reason: Exception = Skip("the device refuses every request")
+    reason: Exception = Skip("no request that the device serves has a frame that can be damaged so")
     for request in requests:
         try:
+            body = rig.protocol.encode(request)
+            if rig.frame(body, [damage]) == rig.frame(body):  # its frame lacks the part that is damaged
+                continue
             if request.name not in rig.observed.never_accepted and (
                 is_reply(rig.ask(request)) or not has_ping
             ):
