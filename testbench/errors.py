@@ -1,6 +1,7 @@
 """Every error that the testbench raises. Each says whose fault it was by its exit status."""
 
 from dataclasses import dataclass, field
+from enum import StrEnum
 
 from testbench.text import printable
 
@@ -23,6 +24,32 @@ class Location:
         return printable(text) + (" (inlined)" if self.inlined else "")
 
 
+class StopKind(StrEnum):
+    """The values of `Stop.kind` that are not a sanitizer's name for what it caught."""
+
+    SPIN = "spin"
+    LATE = "late"
+    OVERRUN = "overrun"
+    EXIT = "exit"
+    RESTART = "restart"
+    WATCHDOG = "watchdog"
+    BOOT_LOOP = "boot loop"
+    BUS_FAULT = "bus fault"
+    WRITE_TO_FLASH = "write to flash"
+    WILD_JUMP = "wild jump"
+    STACK_OVERFLOW = "stack overflow"
+    ILLEGAL_INSTRUCTION = "illegal instruction"
+    BREAKPOINT = "breakpoint"
+    SYSTEM_CALL = "system call"
+    LOCKUP = "lockup"
+    DIVISION_BY_ZERO = "division by zero"
+    FPU_OFF = "FPU off"
+    MPU_FAULT = "MPU fault"
+
+    def __repr__(self) -> str:
+        return repr(self.value)  # to a user, it is a string
+
+
 @dataclass(frozen=True)
 class Stop:
     """Why a device does not answer, as far as its link can see."""
@@ -36,16 +63,16 @@ class Stop:
     @property
     def halted(self) -> bool:
         """Whether only a reset brings it back. A UART that overran has just lost bytes."""
-        return self.kind not in ("overrun", "late") and not self.restarted
+        return self.kind not in (StopKind.OVERRUN, StopKind.LATE) and not self.restarted
 
     @property
     def restarted(self) -> bool:
         """Whether the firmware has booted again, and `chain` is where it was before."""
-        return self.kind in ("restart", "watchdog")
+        return self.kind in (StopKind.RESTART, StopKind.WATCHDOG)
 
     @property
     def crashed(self) -> bool:
-        return self.halted and self.kind != "spin"
+        return self.halted and self.kind != StopKind.SPIN
 
     def lines(self) -> list[str]:
         lines = [printable(self.summary)]

@@ -52,7 +52,8 @@ def build(
     own_sources = [*_server_sources(out, bug), STUBS / "ports" / board / "port.c"]
     if sanitize:
         cflags = (*_sanitizer_flags(board, tools, compiler), *cflags, sanitizer.NO_LTO)
-        own_sources += [sanitizer.RUNTIME] * BOARDS[board].bare_metal  # the host has the compiler's own
+        if BOARDS[board].bare_metal:  # the host has the compiler's own
+            own_sources.append(sanitizer.RUNTIME)
     user_sources = [source.resolve() for source in sources]
     flags = [
         *tools.compile_flags,

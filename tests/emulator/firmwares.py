@@ -62,6 +62,11 @@ def exception_rules():
     return _link("m3", ("exception_rules.c",), (), (), _default_layout("m3"))
 
 
+def processor(cpu, *flags):
+    """A letter for each rule of the Cortex-M. processor.c lists the flags."""
+    return _link(cpu, ("processor.c",), flags, (), _default_layout(cpu))
+
+
 def stm32f4(*flags, bug=None):
     """The server on USART1, polled, for STM32F4_BOARD. stm32f4.c lists the flags."""
     return _link("m3", ("stm32f4.c",), flags, _server("m3", bug), (FOLDER / "stm32f4.ld",))

@@ -18,6 +18,8 @@ from testbench.emulator import native
 from testbench.emulator.architecture import CORTEX_M, RV32
 from testbench.emulator.boards.board import Peripheral
 from testbench.emulator.image.image import Image
+from testbench.emulator.image.shadow import find_shadow
+from testbench.emulator.machine.context_layout import context_layout
 from testbench.errors import LinkError, UsageError
 
 # Unicorn's model of each core, and its CPUID.
@@ -31,6 +33,7 @@ _MODELS = {
 }
 # Each wild jump leaks a little of the cache, until it is full and starts afresh. The default is 1 GiB.
 _CODE_CACHE = 32 << 20
+_GUARDED_MIRROR = range(1 << 32, 2 << 32)  # see native/cpu/guarded_pages.c
 NO_MEMORY = "this computer has too little memory left for the emulator"
 
 
@@ -74,9 +77,12 @@ class Engine:
         self.status: native.Status = self.library.core_status(self.core).contents
         self.controls: native.Controls = self.library.core_controls(self.core).contents
         self._block_hook = self._hook(uc.UC_HOOK_BLOCK, self.library.core_on_block)
-        self._instruction_hook: ctypes.c_size_t | None = None
         self._hook(uc.UC_HOOK_INTR, self.library.core_on_exception)
         self._hook(uc.UC_HOOK_TLB_FILL, self.library.core_on_tlb_miss)
+        if self._architecture is CORTEX_M:
+            read, write = self.library.core_on_guarded_read, self.library.core_on_guarded_write
+            start, size = _GUARDED_MIRROR.start, _GUARDED_MIRROR.stop - _GUARDED_MIRROR.start
+            _check(uclib.uc_mmio_map(self._handle, start, size, read, self.core, write, self.core))
 
     def _setup(self, image: Image, baud: int) -> native.Setup:
         board = image.board
@@ -96,6 +102,13 @@ class Engine:
             flash_size=len(board.flash[0]) if board.flash else 0,
             erased=board.erased,
         )
+        if self._architecture is CORTEX_M:
+            setup.exclusive_offset, setup.fpccr_offset = context_layout()
+            setup.follows_bootloader = image.vector_table != (board.flash or board.ram)[0].start
+            # Armv8-M gives the MPU's registers another meaning, so a guess at the processor will not do.
+            setup.enforces_mpu = bool(image.program.core) or board.cpu == image.cpu
+        if shadow := find_shadow(image.program):
+            setup.shadow_start, setup.shadow_size = shadow.span.start, len(shadow.span)
         functions = (getattr(uclib, f"uc_{name}") for name in native.UNICORN_FUNCTIONS)
         setup.unicorn[:] = [ctypes.cast(function, c_void_p).value for function in functions]
         return setup
@@ -132,14 +145,7 @@ class Engine:
 
     def hook_instructions(self, on: bool) -> None:
         """Whether the core sees each instruction. At each change, all code must be translated again."""
-        if on == (self._instruction_hook is not None):
-            return
-        if self._instruction_hook is None:
-            self._instruction_hook = self._hook(uc.UC_HOOK_CODE, self.library.core_on_instruction)
-        else:
-            _check(uclib.uc_hook_del(self._handle, self._instruction_hook))
-            self._instruction_hook = None
-        self._control(uc.UC_CTL_TB_FLUSH)
+        self.library.core_hook_instructions(self.core, on)
 
     def save_processor(self) -> bytes:
         _check(uclib.uc_context_save(self._handle, self._context))

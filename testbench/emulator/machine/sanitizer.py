@@ -13,7 +13,7 @@ from testbench.emulator.image.shadow import AFTER_GLOBAL, BEFORE_CONSTANT, GRANU
 from testbench.emulator.machine.memory import Memory
 from testbench.emulator.stops.traps import Trap
 from testbench.emulator.stops.undefined import Violation
-from testbench.errors import Location, Stop
+from testbench.errors import Location, Stop, StopKind
 from testbench.text import count
 
 # Values of the shadow.
@@ -81,7 +81,7 @@ class Sanitizer:
         """`stop` is what the trap would be in other firmware."""
         chain = tuple(dropwhile(_is_library, stop.chain)) or stop.chain
         if not any(trap.registers[-1] in span for span in self._shadow.breakpoints):
-            return stop if stop.kind == "stack overflow" else replace(stop, chain=chain)
+            return stop if stop.kind == StopKind.STACK_OVERFLOW else replace(stop, chain=chain)
         # The last library function of the chain is the one that the firmware called.
         called = stop.chain[len(stop.chain) - len(chain) - 1] if len(chain) < len(stop.chain) else None
         report = trap.registers[0 if self._program.architecture is CORTEX_M else 10]

@@ -30,6 +30,8 @@ UNICORN_FUNCTIONS = (
     "context_save",
     "context_restore",
     "ctl",
+    "hook_add",
+    "hook_del",
 )
 PAGE_READ_ONLY, PAGE_MAY_EXECUTE, PAGE_PROGRAMMED = 1, 2, 16
 MARK_BREAKPOINT, MARK_BACKGROUND = 1, 2
@@ -47,7 +49,8 @@ class Exit(IntEnum):
 
 
 class TrapKind(IntEnum):
-    READ, WRITE, READ_ONLY, JUMP, ILLEGAL, BREAKPOINT, SYSTEM_CALL, EXCEPTION = range(8)
+    READ, WRITE, READ_ONLY, JUMP, ILLEGAL, BREAKPOINT, SYSTEM_CALL = range(7)
+    UNALIGNED, DIVISION, FPU_OFF, UNPRIVILEGED, MPU_READ, MPU_WRITE, MPU_FETCH, EXCEPTION = range(7, 15)
 
 
 class Uses(IntFlag):
@@ -99,6 +102,8 @@ class Setup(Structure):
         *_fields(c_void_p, "engine context"),
         *_fields(c_uint32, "context_size riscv page_size cpuid vector_table priority_bits systick_divider"),
         *_fields(c_uint32, "hertz baud flash_start flash_size erased"),
+        *_fields(c_uint32, "follows_bootloader enforces_mpu shadow_start shadow_size"),
+        *_fields(c_uint32, "exclusive_offset fpccr_offset"),
     )
 
 
@@ -201,6 +206,7 @@ _FUNCTIONS = {
     "core_preempt": (None, c_uint32, c_uint32),
     "core_comparisons": (c_void_p,),
     "core_preemption_points": (c_void_p,),
+    "core_hook_instructions": (None, c_bool),
     "core_dismiss_wait": (None,),
     "core_drain_transmitters": (None,),
     "core_uart_uses": (c_uint32, c_uint32),

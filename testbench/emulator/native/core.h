@@ -27,6 +27,9 @@ typedef struct {
     int (*context_save)(void *engine, void *context);
     int (*context_restore)(void *engine, const void *context);
     int (*ctl)(void *engine, int control, ...);
+    int (*hook_add)(void *engine, size_t *hook, int type, void *callback, void *data, uint64_t first,
+                    uint64_t last, ...);
+    int (*hook_del)(void *engine, size_t hook);
 } Unicorn;
 
 typedef struct {
@@ -37,6 +40,9 @@ typedef struct {
     uint32_t hertz;  // of the board, to which its counters are related
     uint32_t baud;
     uint32_t flash_start, flash_size, erased;
+    uint32_t follows_bootloader, enforces_mpu;
+    uint32_t shadow_start, shadow_size;       // a sanitizer's, of which the firmware's MPU knows nothing
+    uint32_t exclusive_offset, fpccr_offset;  // in `context`
 } Setup;
 
 typedef struct {
@@ -90,6 +96,13 @@ typedef enum {
     TRAP_ILLEGAL,
     TRAP_BREAKPOINT,
     TRAP_SYSTEM_CALL,  // an SVC that its priority does not let in
+    TRAP_UNALIGNED,
+    TRAP_DIVISION,
+    TRAP_FPU_OFF,
+    TRAP_UNPRIVILEGED,
+    TRAP_MPU_READ,
+    TRAP_MPU_WRITE,
+    TRAP_MPU_FETCH,
     TRAP_EXCEPTION,    // `trap_address` has QEMU's number for it
 } TrapKind;
 
@@ -162,7 +175,7 @@ enum { MARK_BREAKPOINT = 1, MARK_BACKGROUND = 2 };
 typedef struct {
     uint32_t address;
     uint16_t size, instructions;
-    uint64_t count : 56, flags : 8;
+    uint64_t count : 55, flags : 9;
 } Block;
 
 typedef struct {
@@ -289,6 +302,9 @@ EXPORT void core_preempt(Core *core, uint32_t bytes, uint32_t instructions);
 EXPORT const Comparison *core_comparisons(Core *core);
 EXPORT const PreemptionPoint *core_preemption_points(Core *core);
 
+// checks.c
+EXPORT void core_hook_instructions(Core *core, bool on);
+
 // waits.c and serial_line.c
 EXPORT void core_dismiss_wait(Core *core);
 EXPORT void core_drain_transmitters(Core *core);
@@ -306,6 +322,8 @@ EXPORT void core_on_exception(void *engine, uint32_t number, Core *core);
 EXPORT bool core_on_tlb_miss(void *engine, uint64_t address, int access, TlbEntry *entry, Core *core);
 EXPORT bool core_on_bad_access(void *engine, int access, uint64_t address, int size, int64_t value,
                                Core *core);
+EXPORT uint64_t core_on_guarded_read(void *engine, uint64_t offset, unsigned size, Core *core);
+EXPORT void core_on_guarded_write(void *engine, uint64_t offset, unsigned size, uint64_t value, Core *core);
 EXPORT uint64_t core_on_register_read(void *engine, uint64_t offset, unsigned size, Region *region);
 EXPORT void core_on_register_write(void *engine, uint64_t offset, unsigned size, uint64_t value,
                                    Region *region);

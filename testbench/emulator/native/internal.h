@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core.h"
+#include "cpu/cortex_m.h"
 
 #define NOWHERE 1u  // no block starts at an odd address
 
@@ -67,6 +68,11 @@ enum {
     BLOCK_UNMASKS = 8,         // it may let a pending interrupt in
     BLOCK_RETURNS = 16,        // RV32: it ends in mret
     BLOCK_READS_COUNTER = 32,  // RV32: it ends in a read of mcycle or the like
+    // Cortex-M: it has instructions that may fault and have no hook yet. See checks.c.
+    BLOCK_NEEDS_ALIGNMENT = 64,
+    BLOCK_DIVIDES = 128,
+    BLOCK_USES_FPU = 256,
+    BLOCK_CHECKS = BLOCK_NEEDS_ALIGNMENT | BLOCK_DIVIDES | BLOCK_USES_FPU,
 };
 
 typedef struct {
@@ -126,6 +132,8 @@ typedef struct {
 typedef struct {
     Nvic nvic;
     SysTick systick;
+    SystemControl system_control;
+    Mpu mpu;
     RiscV riscv;
     Port ports[MAX_PORTS];
     uint16_t outputs[MAX_PERIPHERALS];  // a bit for each that is high
@@ -188,6 +196,7 @@ typedef struct {
     Block blocks[BLOCK_SLOTS], spare;
     uint32_t used[BLOCK_SLOTS], used_count;
     uint8_t edges[2 * EDGES];  // the upper half takes those that depend on when an interrupt came
+    uint16_t sources[BLOCK_SLOTS], spare_sources;  // the registers that each block needs to be aligned
 } Coverage;
 
 typedef struct {
@@ -250,7 +259,7 @@ struct Region {
 
 struct Core {
     uint64_t slow_path_at;  // the count of instructions at which the block hook leaves its fast path
-    uint32_t watched;
+    uint32_t watched, checked_blocks;  // flags of blocks
     Coverage *coverage;
     LoopSearch idle_loop;
     State state;
@@ -282,6 +291,8 @@ struct Core {
     Instance instances[MAX_PERIPHERALS], *ports[MAX_PORTS], *hearers[MAX_PERIPHERALS];
     uint32_t instance_count, port_count, hearer_count, model_states_size;
     uint32_t breakpoints[MAX_BREAKPOINTS], breakpoint_count;
+    Checks checks;
+    Guards guards;
     Coverage kept, scratch;
     uint8_t edges_seen[EDGES];
     bool edges_stopped[EDGES];  // those of short cases that stopped
@@ -320,6 +331,31 @@ static inline int register_id(const Core *core, uint32_t number) {
 
 static inline uint32_t program_counter(const Core *core) {
     return get_register(core, core->setup.riscv ? RISCV_PC : ARM_PC);
+}
+
+static inline uint32_t cpu_part(const Core *core) {
+    return core->setup.cpuid >> 4 & 0xfff;
+}
+
+static inline bool has_main_extension(const Core *core) {
+    return cpu_part(core) != CORTEX_M0;
+}
+
+static inline bool has_fpu(const Core *core) {
+    return cpu_part(core) > CORTEX_M3;
+}
+
+static inline bool is_armv8(const Core *core) {
+    return cpu_part(core) == CORTEX_M33;
+}
+
+static inline bool is_privileged(const Core *core) {
+    return core->state.status.depth || !(get_register(core, ARM_CONTROL) & 1);
+}
+
+static inline uint16_t *sources_of(Coverage *coverage, const Block *block) {
+    return block == &coverage->spare ? &coverage->spare_sources
+                                     : &coverage->sources[block - coverage->blocks];
 }
 
 // Neighbours in the code stay neighbours in the table, for the sake of the host's caches.
@@ -410,6 +446,7 @@ bool is_in_code(const Core *core, uint32_t address);
 bool read_memory(const Core *core, uint32_t address, void *bytes, uint32_t size);
 bool write_memory(Core *core, uint32_t address, const void *bytes, uint32_t size);
 void overwrite(Core *core, uint32_t address, const void *bytes, uint32_t size);
+void flush_tlb(const Core *core);
 void forget_it_state(const Core *core);
 void forget_code(const Core *core, uint32_t address, uint32_t size);
 uint32_t stored(const Core *core, uint32_t address, uint32_t size);
@@ -418,6 +455,9 @@ void remember_memory(Core *core);
 bool memory_is_unchanged(const Core *core);
 void clear_registers(Core *core);
 void free_memory(Core *core);
+
+// bus.c
+void trap_in_access(Core *core, TrapKind kind, uint32_t address);
 
 // serial_line.c
 void finish_transmitting(Instance *instance);
@@ -440,6 +480,7 @@ void nvic_pend(Core *core, uint32_t number);
 bool nvic_is_pending(const Core *core, uint32_t number);
 void nvic_set_line(Core *core, uint32_t number, bool asserted);
 bool nvic_preempts(Core *core, uint32_t number, bool heed_primask);
+bool nvic_is_above_faults(Core *core);
 uint32_t nvic_due(Core *core, bool heed_primask);
 bool nvic_may_interrupt(Core *core, uint32_t number);
 void nvic_activate(Core *core, uint32_t number);

@@ -30,7 +30,15 @@ _HALTS, _HALT_GAP = 30, 0.0037  # tries to find it outside a handler, and second
 # A Cortex-M's fault status and address registers, and the bits of the first.
 _CFSR, _MMFAR, _BFAR = 0xE000ED28, 0xE000ED34, 0xE000ED38
 _MMFAR_VALID, _BFAR_VALID, _STACKING_FAILED = 0x80, 0x8000, 0x1010
-_FAULT_CAUSES = {0x60101: Cause.JUMP, 0x90000: Cause.ILLEGAL, 0x1000000: Cause.UNALIGNED}
+_FETCH_FORBIDDEN, _MPU_STACKING_FAILED, _NO_COPROCESSOR = 0x1, 0x10, 0x80000
+_FAULT_CAUSES = {
+    0x60101: Cause.JUMP,
+    0x90000: Cause.ILLEGAL,
+    0x1000000: Cause.UNALIGNED,
+    0x2000000: Cause.DIVISION,
+}
+_SYSTEM_CONTROL_SPACE = range(0xE000E000, 0xE000F000)
+_MVFR0 = 0xE000EF40  # it is 0 without an FPU
 _PROCESS_STACK = 0x4  # in EXC_RETURN
 _BKPT = 0xBE
 _PSP, _PRIMASK = 9, 16  # as MRS numbers them
@@ -272,15 +280,25 @@ class QemuLink(ProcessLink):
         if not handler:
             return None
         status = debugger.word(_CFSR)
-        if status & _STACKING_FAILED:  # the PC is lost, but the stack that is there shows the callers
-            return Trap(Cause.WRITE, None, handler)
-        address = debugger.word(_BFAR if status & _BFAR_VALID else _MMFAR)
         sp = debugger.special_register(_PSP) if handler[-1] & _PROCESS_STACK else handler[CORTEX_M.sp]
+        if status & _STACKING_FAILED:  # the PC is lost, but the stack that is there shows the callers
+            if status & _MPU_STACKING_FAILED and sp is not None:
+                return Trap(Cause.MPU_WRITE, sp, [*handler[: CORTEX_M.sp], sp, *handler[CORTEX_M.link :]])
+            return Trap(Cause.WRITE, None, handler)
         if sp is None:
             return None
         faulted = leave_exception(handler, debugger.read(sp, 32), sp)
-        if status & (_BFAR_VALID | _MMFAR_VALID):
-            return Trap(Cause.ACCESS, address, faulted)
+        if status & _BFAR_VALID:
+            address = debugger.word(_BFAR)
+            return Trap(
+                Cause.UNPRIVILEGED if address in _SYSTEM_CONTROL_SPACE else Cause.ACCESS, address, faulted
+            )
+        if status & _MMFAR_VALID:
+            return Trap(Cause.MPU_ACCESS, debugger.word(_MMFAR), faulted)
+        if status & _FETCH_FORBIDDEN and self._image.program.is_code(faulted[-1]):
+            return Trap(Cause.MPU_FETCH, faulted[-1], faulted)
+        if status & _NO_COPROCESSOR and debugger.word(_MVFR0):
+            return Trap(Cause.FPU_OFF, None, faulted)
         if cause := next((cause for bits, cause in _FAULT_CAUSES.items() if status & bits), None):
             return Trap(cause, faulted[-1] if cause is Cause.JUMP else None, faulted)
         is_breakpoint = self._image.program.code_word(faulted[-1]) >> 8 & 0xFF == _BKPT

@@ -12,7 +12,7 @@ from testbench.emulator.native.models import Connector
 from testbench.emulator.running.hangs import may_come_in
 from testbench.emulator.stops.diagnosis import LOOP_STEPS, Diagnosis
 from testbench.emulator.stops.traps import Cause
-from testbench.errors import Stop, Unsupported
+from testbench.errors import Stop, StopKind, Unsupported
 
 _POINTER_REACH = 0x100  # an access this far past an address that the host sent is put down to that address
 _NULL_REACH = 0x1000  # and one below this to a null pointer
@@ -74,14 +74,15 @@ def judge_trap(machine: Machine, heard: bytes | None) -> Stop | Unsupported:
             stop,
         )
     register, mask = board.flash_programming or (0, 0)
-    if stop.kind == "write to flash" and machine.memory.word(register) & mask:
+    if stop.kind == StopKind.WRITE_TO_FLASH and machine.memory.word(register) & mask:
         return _beyond_emulator(
             "the firmware programs its flash, and this board file has no model of the controller: "
             "extend one of our boards, or list those pages under ram",
             stop,
         )
     address = trap.address
-    if stop.kind == "bus fault" and address is not None and _meant_as_register(elf, address, heard):
+    is_missing = stop.kind == StopKind.BUS_FAULT and trap.cause in (Cause.READ, Cause.WRITE)
+    if is_missing and address is not None and _meant_as_register(elf, address, heard):
         return _beyond_emulator(
             f"the firmware {'writes' if trap.cause is Cause.WRITE else 'reads'} a register at "
             f"{board.register(address)}, which the board {board.name} does not have: add it to "
@@ -184,7 +185,7 @@ def judge_hang(machine: Machine, summary: str, changes_nothing: bool) -> Stop | 
     """Inside an experiment, follow the loop. One that `changes_nothing` can be ended only from outside."""
     image, status = machine.image, machine.status
     stop, dead_end = _follow_loop(machine, summary)
-    if stop.kind != "spin":
+    if stop.kind != StopKind.SPIN:
         return stop
     if status.limit and not dead_end:
         return _beyond_emulator(_limit(machine), stop)

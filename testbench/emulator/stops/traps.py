@@ -14,6 +14,13 @@ class Cause(Enum):
     ACCESS = "access to"  # a Cortex-M does not record which of the two it was
     READ_ONLY = "write to read-only memory"
     UNALIGNED = "unaligned access to"
+    UNPRIVILEGED = "unprivileged access to"
+    MPU_READ = "a read from"
+    MPU_WRITE = "a write to"
+    MPU_ACCESS = "an access to"
+    MPU_FETCH = "running the code at"
+    DIVISION = "division by zero"
+    FPU_OFF = "FPU off"
     JUMP = "jump"
     ILLEGAL = "illegal instruction"
     BREAKPOINT = "breakpoint"
@@ -49,13 +56,20 @@ _CAUSES = {
     TrapKind.ILLEGAL: Cause.ILLEGAL,
     TrapKind.BREAKPOINT: Cause.BREAKPOINT,
     TrapKind.SYSTEM_CALL: Cause.SYSTEM_CALL,
+    TrapKind.UNALIGNED: Cause.UNALIGNED,
+    TrapKind.DIVISION: Cause.DIVISION,
+    TrapKind.FPU_OFF: Cause.FPU_OFF,
+    TrapKind.UNPRIVILEGED: Cause.UNPRIVILEGED,
+    TrapKind.MPU_READ: Cause.MPU_READ,
+    TrapKind.MPU_WRITE: Cause.MPU_WRITE,
+    TrapKind.MPU_FETCH: Cause.MPU_FETCH,
 }
-_ACCESSES = (Cause.READ, Cause.WRITE, Cause.READ_ONLY, Cause.UNALIGNED)
+MPU_CAUSES = (Cause.MPU_READ, Cause.MPU_WRITE, Cause.MPU_ACCESS, Cause.MPU_FETCH)
+_ACCESSES = (Cause.READ, Cause.WRITE, Cause.READ_ONLY, Cause.UNALIGNED, Cause.UNPRIVILEGED, *MPU_CAUSES)
 
 # By QEMU's number for the exception, which on RISC-V is the value of mcause.
 _ARM_EXCEPTIONS = {
     3: Cause.JUMP,
-    4: Cause.UNALIGNED,
     7: Cause.BREAKPOINT,
     19: Cause.STACK_LIMIT,
     22: Cause.UNALIGNED,

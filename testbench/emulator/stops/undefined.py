@@ -77,7 +77,7 @@ class Violation:
             case "negate_overflow":
                 return f"the negative of {left} overflows {kind.name}"
             case "divrem_overflow":
-                return f"{left} divided by {right}" + f" overflows {kind.name}" * bool(right)
+                return f"{left} divided by {right}" + (f" overflows {kind.name}" if right else "")
             case "shift_out_of_bounds":
                 return f"{left}, of type {kind.name}, is shifted by {right}"
             case "vla_bound_not_positive":

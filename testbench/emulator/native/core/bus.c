@@ -155,7 +155,7 @@ static bool write_register(Core *core, uint32_t address, uint32_t size, uint32_t
 }
 
 // Unicorn works out the PC of the access only when it is stopped there.
-static void missing(Core *core, TrapKind kind, uint32_t address) {
+void trap_in_access(Core *core, TrapKind kind, uint32_t address) {
     trap(core, kind, address);
     core->trap_lacks_pc = true;
     core->setup.unicorn.emu_stop(core->setup.engine);
@@ -183,7 +183,7 @@ uint64_t core_on_register_read(void *engine, uint64_t offset, unsigned size, Reg
     Instance *instance = same_peripheral(core, address);
     if (size > 4) size = 4;
     if (instance && read_peripheral(instance, address, size, &value)) return value;
-    if (!read_register(core, address, size, &value)) missing(core, TRAP_READ, address);
+    if (!read_register(core, address, size, &value)) trap_in_access(core, TRAP_READ, address);
     return value;
 }
 
@@ -195,7 +195,7 @@ void core_on_register_write(void *engine, uint64_t offset, unsigned size, uint64
     Instance *instance = same_peripheral(core, address);
     if (size > 4) size = 4;
     if (instance && write_peripheral(instance, address, size, (uint32_t)value)) return;
-    if (!write_register(core, address, size, (uint32_t)value)) missing(core, TRAP_WRITE, address);
+    if (!write_register(core, address, size, (uint32_t)value)) trap_in_access(core, TRAP_WRITE, address);
 }
 
 bool bus_read(Peripheral *self, uint32_t address, uint32_t size, uint32_t *value) {

@@ -73,6 +73,7 @@ EXPORT void debug_on_instruction(void *engine, uint64_t address, uint32_t size, 
 // It halts before the access, as gdb expects on both architectures: gdb then steps over the instruction.
 EXPORT void debug_on_access(void *engine, int kind, uint64_t address, int size, int64_t value, Debug *debug) {
     (void)engine, (void)value;
+    address %= GUARDED_MIRROR;
     const uint32_t access = kind == UNICORN_WRITE ? WATCH_WRITE : WATCH_READ;
     for (uint32_t index = 0; index < debug->watchpoint_count && is_watching(debug); index++) {
         const Watchpoint *watched = &debug->watchpoints[index];

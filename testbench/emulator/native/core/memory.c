@@ -10,7 +10,6 @@
 #include "internal.h"
 
 // Unicorn's numbers.
-enum { MAY_READ = 1, MAY_WRITE = 2, MAY_EXECUTE = 4 };
 enum { ACCESS_WRITE = 17, ACCESS_FETCH = 18, READ_UNMAPPED = 19, WRITE_UNMAPPED = 20, WRITE_PROTECTED = 22 };
 enum { FORGET_CODE = 1 << 30 | 2 << 26 | 9, FLUSH_TLB = 1 << 30 | 11 };
 
@@ -85,6 +84,10 @@ void forget_code(const Core *core, uint32_t address, uint32_t size) {
     }
 }
 
+void flush_tlb(const Core *core) {
+    core->setup.unicorn.ctl(core->setup.engine, FLUSH_TLB);
+}
+
 // Unicorn stores the IT state for a hook on memory to see, but the code that it returns to counts on that
 // being clear, and the instructions after the block would run as part of it.
 void forget_it_state(const Core *core) {
@@ -92,20 +95,33 @@ void forget_it_state(const Core *core) {
         set_register(core, ARM_EPSR, XPSR_THUMB);
 }
 
+// Unicorn also looks a page up to forget its code, and then nothing is fetched.
+static bool may_fetch(Core *core, uint32_t page, const uint8_t *flags, uint32_t rights) {
+    const uint32_t pc = program_counter(core);  // an instruction may reach into the next page
+    const uint32_t address = pc - page < core->setup.page_size ? pc : page;
+    if (!flags || !(*flags & PAGE_MAY_EXECUTE)) trap(core, TRAP_JUMP, address);
+    else if (rights & MAY_EXECUTE || !core->is_executing || mpu_allows(core, address, MAY_EXECUTE))
+        return true;
+    else trap(core, TRAP_MPU_FETCH, address);
+    return false;
+}
+
 bool core_on_tlb_miss(void *engine, uint64_t wide_address, int access, TlbEntry *entry, Core *core) {
     (void)engine;
     const uint32_t address = (uint32_t)wide_address;
     Region *region = find_region(core, address);
     uint8_t *flags = region && !region->registers ? page_flags(region, address) : NULL;
+    uint32_t rights = grant_rights(core, address);
     if (access == ACCESS_FETCH) {
-        if (!flags || !(*flags & PAGE_MAY_EXECUTE)) {
-            const uint32_t pc = program_counter(core);  // an instruction may reach into the next page
-            trap(core, TRAP_JUMP, pc - address < core->setup.page_size ? pc : address);
-            return false;
-        }
+        if (!may_fetch(core, address, flags, rights)) return false;
         *flags |= PAGE_EXECUTED;
+        rights |= MAY_EXECUTE;
     } else {
         forget_it_state(core);
+        if (!(rights & (access == ACCESS_WRITE ? MAY_WRITE : MAY_READ))) {
+            *entry = (TlbEntry){GUARDED_MIRROR + address, MAY_READ | MAY_WRITE};
+            return true;
+        }
     }
     if (access == ACCESS_WRITE && flags && !(*flags & PAGE_READ_ONLY) && !note_write(core, region, address))
         return false;
@@ -113,6 +129,7 @@ bool core_on_tlb_miss(void *engine, uint64_t wide_address, int access, TlbEntry 
     *entry = (TlbEntry){wide_address, MAY_READ};
     if (!flags || *flags & (PAGE_WRITTEN | PAGE_READ_ONLY)) entry->permissions |= MAY_WRITE;
     if (flags && *flags & PAGE_EXECUTED) entry->permissions |= MAY_EXECUTE;
+    entry->permissions &= rights;
     return true;
 }
 
@@ -216,7 +233,7 @@ void core_forget_writes(Core *core) {
         }
     }
     core->written_count = kept;
-    core->setup.unicorn.ctl(core->setup.engine, FLUSH_TLB);
+    flush_tlb(core);
 }
 
 // After the restore of a snapshot from before the firmware ran: undoes what has been forgotten, too.

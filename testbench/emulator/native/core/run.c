@@ -174,6 +174,7 @@ static __attribute__((noinline)) bool may_run(Core *core, Block *block) {
     const bool changed = !core->slow_path_at;
     if (state->devices.riscv.counter_read) riscv_replace_counter(core);
     if (core->exit || core->flash_change.is_pending) return false;
+    if (core->checks.settings_changed && !follow_settings(core)) return false;
     if (changed || now(core) >= next_deadline(core)) {
         run_events(core);
         if (core->exit || due(core, true)) return false;
@@ -195,7 +196,7 @@ static __attribute__((noinline)) bool may_run(Core *core, Block *block) {
         core->passed_breakpoint = NOWHERE;
     }
     if (block->flags & BLOCK_NEW) {
-        block->flags &= ~BLOCK_NEW & 0xff;
+        block->flags &= ~BLOCK_NEW;
         core->controls.blocks_reached += core->coverage == &core->kept;
     }
     schedule(core);
@@ -210,18 +211,27 @@ static __attribute__((noinline)) bool may_run(Core *core, Block *block) {
     return true;
 }
 
+static void pause_before_block(void *engine, Core *core) {
+    core->paused = true;
+    core->setup.unicorn.emu_stop(engine);
+}
+
 void core_on_block(void *engine, uint64_t wide_address, uint32_t size, Core *core) {
     State *state = &core->state;
     const uint32_t address = (uint32_t)wide_address, id = address * 0x9e3779b1u >> (32 - EDGE_BITS);
     Block *block = &core->coverage->blocks[block_slot(address)];
     if (block->address != address || block->size != size) block = find_block(core, address, size);
 
+    if (block->flags & core->checked_blocks && !prepare_block(core, block)) {
+        pause_before_block(engine, core);
+        return;
+    }
+
     uint32_t edge = id >> 1;  // so that A to B is another edge than B to A
     if (state->status.instructions >= core->slow_path_at || address == core->idle_loop.anchor ||
         block->flags & core->watched) {
         if (!may_run(core, block)) {
-            core->paused = true;
-            core->setup.unicorn.emu_stop(engine);
+            pause_before_block(engine, core);
             return;
         }
         if (block->flags & BLOCK_RETURNS) edge = EDGES;
@@ -265,6 +275,7 @@ static void execute(Core *core) {
     core->exception = -1;
     core->paused = core->trap_lacks_pc = false;
     core->controls.starts++;
+    update_checks(core);
     schedule(core);
     core->is_executing = true;
     const int error =

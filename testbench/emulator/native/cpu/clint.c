@@ -1,4 +1,5 @@
 // The timer and the software interrupt of one RV32 hart: SiFive's "FU540-C000 Manual", chapter 9.
+// It leaves out the other harts.
 #include "internal.h"
 
 enum { CLINT_MSIP = 0, CLINT_MTIMECMP = 0x4000, CLINT_MTIME = 0xbff8 };

@@ -1,7 +1,13 @@
-// Entry to and return from a Cortex-M's exceptions, which Unicorn leaves to us.
+// Entry to and return from a Cortex-M's exceptions, which Unicorn leaves to us: "Armv7-M Architecture
+// Reference Manual", DDI 0403, sections B1.5.6 to B1.5.8.
+//
+// It leaves out the handlers of faults, since a fault ends the run, and TrustZone. The MPU judges where a
+// frame is pushed, but not where it is popped.
+#include <string.h>
+
 #include "internal.h"
 
-enum { QEMU_SVC = 2, QEMU_EXCEPTION_RETURN = 8 };
+enum { QEMU_SVC = 2, QEMU_DATA_ABORT = 4, QEMU_EXCEPTION_RETURN = 8 };
 enum {
     CONTROL_UNPRIVILEGED = 1,
     CONTROL_PROCESS_STACK = 2,
@@ -43,6 +49,18 @@ static void jump(Core *core, uint32_t address, bool thumb) {
     if (!thumb) trap(core, TRAP_JUMP, address & ~1u);
 }
 
+// So that a STREX fails if an exception has come since its LDREX. Only Unicorn's saved state has the monitor.
+static void clear_exclusive(const Core *core) {
+    if (!core->checks.has_exclusives) return;
+    const Setup *setup = &core->setup;
+    const uint64_t none = UINT64_MAX;
+    uint8_t *address = (uint8_t *)setup->context + setup->exclusive_offset;
+    setup->unicorn.context_save(setup->engine, setup->context);
+    if (!memcmp(address, &none, sizeof none)) return;
+    memcpy(address, &none, sizeof none);
+    setup->unicorn.context_restore(setup->engine, setup->context);
+}
+
 // With the frame of `interrupted` on its stack. `code` is the EXC_RETURN that leads back to it.
 static void start_handler(Core *core, ActiveException interrupted, uint32_t code, uint32_t control,
                           uint32_t xpsr) {
@@ -58,6 +76,7 @@ static void start_handler(Core *core, ActiveException interrupted, uint32_t code
     status->active[status->depth++] = interrupted;
     status->exceptions++;
     nvic_activate(core, number);
+    clear_exclusive(core);
     set_register(core, ARM_LR, code);
     const uint32_t flags = xpsr & ~(uint32_t)(XPSR_IT | XPSR_NUMBER | XPSR_PADDED);
     switch_mode(core, control, control & CONTROL_UNPRIVILEGED, flags | XPSR_THUMB | number);
@@ -81,6 +100,10 @@ void cortex_m_enter(Core *core, uint32_t number) {
         for (int index = 0; index < 16; index++) frame.s0_to_s15[index] = get_register(core, ARM_S0 + index);
         frame.fpscr = get_register(core, ARM_FPSCR);
         frame.reserved = 0;
+    }
+    if (!mpu_allows(core, address, MAY_WRITE)) {
+        trap(core, TRAP_MPU_WRITE, address);
+        return;
     }
     if (depth == MAX_NESTING || !write_memory(core, address, &frame, frame_size(with_fpu))) {
         trap(core, TRAP_WRITE, address);
@@ -119,6 +142,7 @@ static void return_from_exception(Core *core) {
                       frame.xpsr);
         return;
     }
+    clear_exclusive(core);
     set_register(core, stack, sp);
     for (int index = 0; index < 4; index++) set_register(core, ARM_R0 + index, frame.r0_to_r3[index]);
     set_register(core, ARM_R0 + 12, frame.r12);
@@ -141,6 +165,9 @@ static void return_from_exception(Core *core) {
 void cortex_m_exception(Core *core, int number) {
     if (number == QEMU_EXCEPTION_RETURN) {
         return_from_exception(core);
+    } else if (number == QEMU_DATA_ABORT) {  // with our own TLB, it has no other cause
+        const Operand operand = thumb_operand(fetch(core, program_counter(core)));
+        trap(core, TRAP_UNALIGNED, operand_address(core, operand));
     } else if (number != QEMU_SVC) {
         trap(core, TRAP_EXCEPTION, (uint32_t)number);
     } else if (!nvic_preempts(core, SVCALL, true)) {

@@ -1,8 +1,11 @@
-// A Cortex-M's interrupt controller, and the other registers of its system space.
+// A Cortex-M's interrupt controller, and the way to the other registers of its system space: "Armv7-M
+// Architecture Reference Manual", DDI 0403, sections B1.5.4, B3.2 and B3.4.
+//
+// It leaves out debug and trace, but for a cycle counter that always runs and stimulus ports that are always
+// ready. A register that nothing models reads back what was written.
 #include "internal.h"
 
 #define DWT_CYCCNT 0xe0001004u
-#define SYSTEM_CONTROL_SPACE 0xe000e000u
 #define ITM_PORTS 0xe0000000u
 
 // Offsets in the system control space.
@@ -16,7 +19,7 @@ enum {
     IABR = 0x300
 };
 enum { IPR = 0x400, CPUID = 0xd00, ICSR = 0xd04, VTOR = 0xd08, AIRCR = 0xd0c, SCR = 0xd10, SHPR = 0xd18 };
-enum { MPU_TYPE = 0xd90, STIR = 0xf00 };
+enum { STIR = 0xf00 };
 enum {
     PENDSTCLR = 1 << 25,
     PENDSTSET = 1 << 26,
@@ -25,7 +28,7 @@ enum {
     NMIPENDSET_BIT = 31
 };
 enum { RETTOBASE = 1 << 11, ISRPENDING = 1 << 22, AIRCR_KEY = 0x05fa, SYSRESETREQ = 4, SLEEPONEXIT = 2 };
-enum { INTERRUPTS = EXCEPTIONS - FIRST_INTERRUPT, BANK_SIZE = 0x80, MPU_REGIONS = 8, THREAD_PRIORITY = 256 };
+enum { INTERRUPTS = EXCEPTIONS - FIRST_INTERRUPT, BANK_SIZE = 0x80, THREAD_PRIORITY = 256 };
 
 static bool has(const ExceptionSet *set, uint32_t number) {
     return set->words[number / 64] >> number % 64 & 1;
@@ -40,6 +43,7 @@ void nvic_reset(Core *core) {
     Nvic *nvic = &core->state.devices.nvic;
     nvic->vector_table = core->setup.vector_table;
     nvic->enabled.words[0] = (1u << FIRST_INTERRUPT) - 1;
+    system_control_reset(core);
 }
 
 void nvic_pend(Core *core, uint32_t number) {
@@ -102,6 +106,11 @@ static int execution_priority(Core *core, bool heed_primask) {
 bool nvic_preempts(Core *core, uint32_t number, bool heed_primask) {
     const Nvic *nvic = &core->state.devices.nvic;
     return group_of(nvic, priority_of(nvic, number)) < execution_priority(core, heed_primask);
+}
+
+// In the NMI's handler, or with FAULTMASK set.
+bool nvic_is_above_faults(Core *core) {
+    return execution_priority(core, false) < 0;
 }
 
 bool nvic_may_interrupt(Core *core, uint32_t number) {
@@ -183,14 +192,18 @@ uint32_t system_read(Core *core, uint32_t address, uint32_t size) {
     case ICSR: systick_advance(core); return read_icsr(core) >> shift;
     case VTOR: return nvic->vector_table >> shift;
     case AIRCR: return (0xfa050000 | nvic->priority_group << 8) >> shift;
-    case MPU_TYPE: return MPU_REGIONS << 8 >> shift;
-    default: core->state.status.last_register = address; return stored(core, address, size);
+    default: break;
     }
+    uint32_t word;
+    if (system_control_read(core, offset & ~3u, &word)) return word >> shift;
+    core->state.status.last_register = address;
+    return stored(core, address, size);
 }
 
 void system_write(Core *core, uint32_t address, uint32_t size, uint32_t value) {
     Nvic *nvic = &core->state.devices.nvic;
     const uint32_t offset = address - SYSTEM_CONTROL_SPACE;
+    uint32_t old;
     request_slow_path(core);
     if (address == DWT_CYCCNT) {
         core->state.devices.cycle_counter_offset = now(core) - value;
@@ -219,6 +232,9 @@ void system_write(Core *core, uint32_t address, uint32_t size, uint32_t value) {
         if (value & SYSRESETREQ) request_restart(core, RESET_SOFTWARE, NULL, 0);
     } else if (offset == STIR) {
         if ((value & 0x1ff) < INTERRUPTS) put(&nvic->pending, FIRST_INTERRUPT + (value & 0x1ff), true);
+    } else if (system_control_read(core, offset & ~3u, &old)) {
+        const uint32_t shift = 8 * (offset % 4), lanes = UINT32_MAX >> (32 - 8 * size) << shift;
+        system_control_write(core, offset & ~3u, (old & ~lanes) | (value << shift & lanes));
     } else {
         if (offset == SCR) nvic->sleep_on_exit = value & SLEEPONEXIT;
         store(core, address, size, value);

@@ -1,4 +1,5 @@
 // Context 0 of the "RISC-V Platform-Level Interrupt Controller Specification", version 1.0.0.
+// It leaves out the other contexts, and sources from 64 on.
 #include "internal.h"
 
 enum { PLIC_PENDING = 0x1000, PLIC_ENABLE = 0x2000, PLIC_THRESHOLD = 0x200000, PLIC_CLAIM = 0x200004 };

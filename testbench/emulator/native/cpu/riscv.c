@@ -1,4 +1,6 @@
-// Machine-mode traps of one RV32 hart. Unicorn does `mret` itself.
+// Machine-mode traps of one RV32 hart: "The RISC-V Instruction Set Manual, Volume II: Privileged
+// Architecture", chapter 3. Unicorn does `mret` itself. It leaves out supervisor mode, PMP and the handlers
+// of faults.
 #include "internal.h"
 
 #define INTERRUPT 0x80000000u

@@ -1,5 +1,5 @@
 // SysTick: "Armv7-M Architecture Reference Manual", DDI 0403, section B3.3. It does not count, but knows the
-// cycle at which it next wraps.
+// cycle at which it next wraps. It leaves out the calibration value, which reads 0.
 #include "internal.h"
 
 enum { SYSTICK_CONTROL = 0, SYSTICK_RELOAD = 4, SYSTICK_VALUE = 8 };

@@ -8,31 +8,75 @@ static Access from(const Core *core, uint32_t base, uint32_t offset, bool is_sto
                       : (Access){get_register(core, register_id(core, base)) + offset, is_store};
 }
 
-static Access wide_thumb(const Core *core, uint32_t low, uint32_t high) {
-    const uint32_t base = low & 15, byte = high & 0xff;
-    const bool is_store = !(low & 0x10);
-    if ((low & 0xfe40) == 0xe800) return from(core, base, 0, is_store);  // LDM and STM
-    if ((low & 0xfe40) == 0xe840)                                        // LDRD, LDREX and their stores
-        return from(core, base, !(low & 0x100) ? 0 : low & 0x80 ? 4 * byte : -4 * byte, is_store);
-    if ((low & 0xff20) == 0xed00)
-        return from(core, base, low & 0x80 ? 4 * byte : -4 * byte, is_store);  // FPU
-    if ((low & 0xfe00) != 0xf800) return (Access){0};
-    if (low & 0x80) return from(core, base, high & 0xfff, is_store);
-    if (high & 0x800) return from(core, base, !(high & 0x400) ? 0 : high & 0x200 ? byte : -byte, is_store);
-    return from(core, base, get_register(core, register_id(core, high & 15)) << (high >> 4 & 3), is_store);
+static Operand at(uint32_t base, uint32_t offset, uint32_t size, bool is_store) {
+    return (Operand){.size = (uint8_t)size, .base = (uint8_t)base, .offset = offset, .is_store = is_store};
 }
 
-static Access thumb(const Core *core, uint32_t instruction) {
+static Operand indexed(uint32_t base, uint32_t index, uint32_t shift, uint32_t size, bool is_store) {
+    Operand operand = at(base, 0, size, is_store);
+    operand.has_index = true;
+    operand.index = (uint8_t)index;
+    operand.shift = (uint8_t)shift;
+    return operand;
+}
+
+// Words that no Cortex-M takes from an unaligned address.
+static Operand words(uint32_t base, uint32_t offset, bool is_store) {
+    Operand operand = at(base, offset, 4, is_store);
+    operand.must_align = true;
+    return operand;
+}
+
+static Operand wide_thumb(uint32_t low, uint32_t high) {
+    const uint32_t base = low & 15, byte = high & 0xff;
+    const uint32_t word_offset = !(low & 0x100) ? 0 : low & 0x80 ? 4 * byte : -4 * byte;
+    const bool is_store = !(low & 0x10);
+    if (base == 15) return (Operand){0};                            // a constant among the code
+    if ((low & 0xfe40) == 0xe800) return words(base, 0, is_store);  // LDM and STM
+    if ((low & 0xff60) == 0xe840) {  // LDREX, its kin and TBB. Unicorn checks their alignment.
+        Operand operand = at(base, low & 0x80 ? 0 : 4 * byte, 1, is_store);
+        operand.is_exclusive = !(low & 0x80) || high & 0x40;
+        return operand;
+    }
+    if ((low & 0xfe40) == 0xe840) return words(base, word_offset, is_store);  // LDRD and STRD
+    if ((low & 0xfe00) == 0xec00 && low & 0x180 && (high & 0xe00) == 0xa00)   // VLDR, VLDM and their stores
+        return words(base, word_offset, is_store);
+    if ((low & 0xfe00) != 0xf800) return (Operand){0};
+    const bool is_hint = high >> 12 == 15 && !(low & 0x40);
+    const uint32_t size = is_hint ? 1 : 1u << (low >> 5 & 3);
+    if (low & 0x80) return at(base, high & 0xfff, size, is_store);
+    if (high & 0x800) return at(base, !(high & 0x400) ? 0 : high & 0x200 ? byte : -byte, size, is_store);
+    return indexed(base, high & 15, high >> 4 & 3, size, is_store);
+}
+
+// It leaves out the narrow encodings that are relative to the stack pointer, which are always aligned.
+Operand thumb_operand(uint32_t instruction) {
+    static const uint8_t indexed_sizes[] = {4, 2, 1, 1, 4, 2, 1, 2};
     const uint32_t low = instruction & 0xffff, base = low >> 3 & 7, offset = low >> 6 & 31;
     const bool is_store = !(low & 0x800);
     switch (low >> 12) {
-    case 0x5: return from(core, base, get_register(core, ARM_R0 + (int)(offset & 7)), (low >> 9 & 7) < 3);
-    case 0x6: return from(core, base, 4 * offset, is_store);
-    case 0x7: return from(core, base, offset, is_store);
-    case 0x8: return from(core, base, 2 * offset, is_store);
-    case 0xc: return from(core, low >> 8 & 7, 0, is_store);
-    default: return low >= 0xe800 ? wide_thumb(core, low, instruction >> 16) : (Access){0};
+    case 0x5: return indexed(base, offset & 7, 0, indexed_sizes[low >> 9 & 7], (low >> 9 & 7) < 3);
+    case 0x6: return at(base, 4 * offset, 4, is_store);
+    case 0x7: return at(base, offset, 1, is_store);
+    case 0x8: return at(base, 2 * offset, 2, is_store);
+    case 0xc: return words(low >> 8 & 7, 0, is_store);
+    default: return low >= 0xe800 ? wide_thumb(low, instruction >> 16) : (Operand){0};
     }
+}
+
+static uint32_t whole_offset(const Core *core, Operand operand) {
+    return operand.has_index ? get_register(core, register_id(core, operand.index)) << operand.shift
+                             : operand.offset;
+}
+
+uint32_t operand_address(const Core *core, Operand operand) {
+    return get_register(core, register_id(core, operand.base)) + whole_offset(core, operand);
+}
+
+static Access thumb(const Core *core, uint32_t instruction) {
+    const Operand operand = thumb_operand(instruction);
+    return operand.size ? from(core, operand.base, whole_offset(core, operand), operand.is_store)
+                        : (Access){0};
 }
 
 static Access riscv(const Core *core, uint32_t instruction) {

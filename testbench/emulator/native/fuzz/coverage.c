@@ -17,7 +17,7 @@ static uint32_t riscv_flags(uint32_t instruction) {
     return (instruction & 0x3000) && (csr == 0xb00 || csr == 0xc00) ? BLOCK_READS_COUNTER : BLOCK_UNMASKS;
 }
 
-static void describe(const Core *core, Block *block, uint32_t address, uint32_t size) {
+static void describe(Core *core, Block *block, uint32_t address, uint32_t size) {
     uint32_t flags = BLOCK_NEW | BLOCK_FOREGROUND, instructions = 0, offset = 0;
     do {
         const uint32_t low = stored(core, address + offset, 2);
@@ -29,7 +29,8 @@ static void describe(const Core *core, Block *block, uint32_t address, uint32_t 
     } while (offset < size);
     for (uint32_t index = 0; index < core->breakpoint_count; index++)
         if (core->breakpoints[index] == address) flags |= BLOCK_BREAKPOINT;
-    *block = (Block){address, (uint16_t)size, (uint16_t)instructions, 0, flags & 0xff};
+    *block = (Block){address, (uint16_t)size, (uint16_t)instructions, 0, flags};
+    if (!core->setup.riscv) describe_checks(core, block);
 }
 
 Block *find_block(Core *core, uint32_t address, uint32_t size) {
@@ -43,7 +44,7 @@ Block *find_block(Core *core, uint32_t address, uint32_t size) {
     const bool is_split = address && address == core->state.preemption.split_at;
     if (is_split || coverage->used_count >= BLOCK_SLOTS / 8 * 7) {
         describe(core, &coverage->spare, address, size);
-        coverage->spare.flags &= ~BLOCK_NEW & 0xff;
+        coverage->spare.flags &= ~BLOCK_NEW;
         return &coverage->spare;
     }
     coverage->used[coverage->used_count++] = slot;
@@ -121,11 +122,12 @@ static bool list_breakpoint(Core *core, uint32_t address, bool set) {
 // Marks the blocks that start at `address`. False if there are too many breakpoints.
 bool core_mark(Core *core, uint32_t address, uint32_t mark, bool set) {
     if (mark == MARK_BREAKPOINT && !list_breakpoint(core, address, set)) return false;
+    if (mark == MARK_BREAKPOINT) core->checks.has_replaced_code = true;
     const uint32_t flag = mark == MARK_BREAKPOINT ? BLOCK_BREAKPOINT : BLOCK_FOREGROUND;
     const bool flagged = mark == MARK_BREAKPOINT ? set : !set;
     Block *blocks = core->coverage->blocks;
     for (uint32_t slot = block_slot(address); blocks[slot].instructions; slot = (slot + 1) % BLOCK_SLOTS)
         if (blocks[slot].address == address)
-            blocks[slot].flags = (flagged ? blocks[slot].flags | flag : blocks[slot].flags & ~flag) & 0xff;
+            blocks[slot].flags = flagged ? blocks[slot].flags | flag : blocks[slot].flags & ~flag;
     return true;
 }

@@ -1,4 +1,4 @@
-// The hook on each instruction, which Python adds only while it is needed, and interrupts inside a block.
+// The hook on each instruction, which is there only while it is needed, and interrupts inside a block.
 //
 // An interrupt is placed by holding the processor still before one instruction of thread code, until the next
 // byte or tick is due. Bytes keep the line's pace, and masks and priorities apply as ever.
@@ -116,7 +116,11 @@ void core_on_instruction(void *engine, uint64_t address, uint32_t size, Core *co
     (void)size;
     Preemption *preemption = &core->state.preemption;
     const uint32_t pc = (uint32_t)address, watch = core->controls.watch;
-    if (core->coverage != &core->kept || core->paused) return;
+    const Checks *checks = &core->checks;
+    if (core->paused) return;
+    if (checks->everywhere || checks->may_be_listed[pc / 2 % sizeof checks->may_be_listed])
+        check_instruction(core, pc);
+    if (core->coverage != &core->kept) return;
     if (core->watch.compares && (watch & WATCH_COMPARISONS || pc == core->watch.goal.pc))
         note_comparison(core, pc);
     if (!(watch & WATCH_PREEMPTION_POINTS || preemption->armed || preemption->following)) return;
