@@ -35,7 +35,9 @@ from .trace.taps import LoggingLink, RecordingLink
 from .vm.container import load_executable, save_executable
 from .vm.machine import VMError, run_model
 from .vm.values import ADT
+from .wire.checksums import Checksum
 from .wire.framings.cobs import Cobs
+from .wire.framings.custom import CustomFraming
 from .wire.framings.escaped import Hdlc, Slip
 from .wire.framings.length_prefix import LengthPrefix
 from .wire.framings.line import Line
@@ -44,9 +46,11 @@ from .wire.framings.modbus import ModbusRtu
 __all__ = [
     "ADT",
     "AotModel",
+    "Checksum",
     "Cobs",
     "Command",
     "Console",
+    "CustomFraming",
     "Device",
     "DeviceError",
     "DeviceReset",

@@ -102,6 +102,10 @@ class Rig(ABC):
         """A sound frame that an emulator is given without a probe. Raises `Forbidden` as `send` would."""
         return self.frame(body)
 
+    def in_place_of(self, frame: bytes, body: bytes) -> bytes:
+        """Like `allowed_frame`, for a body that a device gets at the moment when it first got `frame`."""
+        return self.allowed_frame(body)
+
     def describe_sent(self, payload: bytes, exchange: Exchange) -> str:
         return self.protocol.describe(payload, Direction.TO_DEVICE)
 

@@ -86,6 +86,12 @@ class CountingRig(MessageRig):
     def wrap(self, body: bytes) -> bytes:
         return self.channel.numbered(body)
 
+    def in_place_of(self, frame: bytes, body: bytes) -> bytes:
+        assert self.protocol.counting
+        sent = next((event.payload for event in self._read(frame) if isinstance(event, Frame)), b"")
+        self.allowed_frame(body)
+        return self.protocol.framing.encode(self.protocol.counting.place.copy(sent, body))
+
     def ask(self, request: Message, *damages: Damage, split: int = 0) -> Message | None:
         fields = {**request.fields, self.protocol.sequence: self.channel.due}
         return super().ask(replace(request, fields=fields, id=self.channel.due), *damages, split=split)

@@ -309,7 +309,8 @@ class MessageProtocol(FullProtocol):
         except Exception as error:
             if not payload:
                 return "an empty message"
-            return f"{', '.join(map(shown, frames_of(payload)))} ({printable(str(error) or type(error).__name__)})"
+            frames = ", ".join(map(shown, frames_of(payload)))
+            return f"{frames} ({printable(str(error) or type(error).__name__)})"
 
     # The parts that the jobs ask for.
 

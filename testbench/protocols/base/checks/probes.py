@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
 
-from testbench.checks.expectation import Forbidden
+from testbench.checks.expectation import Destructive, Forbidden, Unsafe
 from testbench.checks.failure import Skip
 from testbench.protocols.base.fields import Field
 from testbench.protocols.base.message import Message, Role
@@ -117,7 +117,7 @@ def send_damaged(rig: MessageRig, damage: Damage) -> None:
             ):
                 rig.ask(request, damage)
                 return
-        except Forbidden as withheld:
+        except (Destructive, Unsafe) as withheld:
             reason = withheld
     raise reason
 
