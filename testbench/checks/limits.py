@@ -1,5 +1,6 @@
 """What is known of a device's receive buffer."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from testbench.checks.failure import Failure
@@ -28,6 +29,32 @@ class Capacity:
     @property
     def exact(self) -> int | None:
         return self.served if self.dropped == self.served + 1 else None
+
+    def measure(self, try_size: Callable[[int], bool | None], stated: int, sizes: range) -> None:
+        """Search `sizes` for the largest payload that is answered.
+
+        `try_size` returns whether a payload of that size was, or None to end the search. The likely sizes
+        come first: the `stated` one and then powers of two, each with the byte after it.
+        """
+        while (taken := max(self.answered, sizes.start - 1)) + 1 not in (self.dropped, sizes.stop):
+            size = max(sizes.start, min(self._next_size(taken, stated), sizes.stop - 1))
+            if size <= taken or (is_answered := try_size(size)) is None:
+                return
+            if is_answered:
+                self.answered = max(self.answered, size)
+            else:
+                self.dropped = size
+
+    def _next_size(self, taken: int, stated: int) -> int:
+        dropped = self.dropped
+        if taken < stated and (dropped is None or stated < dropped):
+            return stated
+        if taken == stated or taken.bit_count() == 1:
+            return taken + 1
+        if dropped == stated:
+            return dropped - 1
+        power = 1 << taken.bit_length()
+        return power if dropped is None or power < dropped else (taken + dropped) // 2
 
     def __str__(self) -> str:
         if self.advertised is None:

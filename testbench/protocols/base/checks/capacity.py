@@ -76,36 +76,38 @@ def _try_size(rig: MessageRig, size: int, fill: Fill) -> None:
 
 
 def _measure(rig: MessageRig) -> None:
-    """Try the stated size and the next, then double, then halve the gap."""
     capacity, stated = rig.capacity, rig.protocol.max_payload
     if capacity.served < stated:
         with_any_filler(rig, partial(serve_size, rig, stated))
-    largest = max(_SEARCH_FACTOR * stated, _SEARCH_LEAST)
-    largest = min(largest, rig.protocol.largest_payload)
-    while capacity.exact is None and capacity.served < largest:
-        if capacity.dropped:
-            size = (capacity.served + capacity.dropped) // 2
-        else:
-            size = stated + 1 if capacity.served == stated else min(2 * capacity.served, largest)
+
+    def try_size(size: int) -> bool:
         with_any_filler(rig, partial(_try_size, rig, size))
+        return capacity.served == size
+
+    largest = min(max(_SEARCH_FACTOR * stated, _SEARCH_LEAST), rig.protocol.largest_payload)
+    capacity.measure(try_size, stated, range(1, largest + 1))
 
 
 def _find_smaller(rig: MessageRig) -> None:
     """The stated size is not served, so find the one that is."""
-    capacity = rig.capacity
-    served, dropped = capacity.served, rig.protocol.max_payload
-    while dropped - served > 1:
-        size = (served + dropped) // 2
+    capacity, stated = rig.capacity, rig.protocol.max_payload
+
+    def try_size(size: int) -> bool:
         try:
             if not rig.in_sync:
                 rig.recover()
             with_any_filler(rig, partial(serve_size, rig, size))
-            served = size
         except ContractViolation:
-            dropped = size
-        except (Skip, Forbidden):
-            return
-    capacity.dropped = dropped
+            return False
+        return True
+
+    possible = (size for size in range(1, stated) if any(rig.samples.of_size(size, rig.samples.pattern)))
+    smallest, known = next(possible, stated), capacity.dropped
+    capacity.dropped = stated
+    try:
+        capacity.measure(try_size, stated, range(smallest, stated))
+    except (Skip, Forbidden):
+        capacity.dropped = known
 
 
 @CHECKS.add(Risk.OVERFLOW, buffers=8)
