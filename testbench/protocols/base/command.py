@@ -1,6 +1,6 @@
 """`testbench call` for a `MessageProtocol`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from testbench.errors import UsageError
@@ -10,7 +10,7 @@ from testbench.protocols.base.showing import in_full
 from testbench.text import printable
 
 
-def _values(name: str, fields: Sequence[Field], arguments: Sequence[str]) -> Mapping[str, Any]:
+def _values(name: str, fields: Sequence[Field], arguments: Sequence[str]) -> dict[str, Any]:
     kinds, values = {field.name: field.kind for field in fields}, {}
     for argument in arguments:
         key, equals, text = argument.partition("=")
@@ -24,7 +24,9 @@ def _values(name: str, fields: Sequence[Field], arguments: Sequence[str]) -> Map
     return values
 
 
-def call(client: MessageClient, name: str, arguments: Sequence[str]) -> list[str]:
-    """Each argument is `FIELD=VALUE`, and so is each line of the result."""
-    reply = client.call(name, **_values(name, client.command(name).send, arguments))
+def call(
+    client: MessageClient, name: str, arguments: Sequence[str], fields: Sequence[Field] = ()
+) -> list[str]:
+    """Each argument is `FIELD=VALUE`, and so is each line of the result. `fields` replace the request's."""
+    reply = client.call(name, **_values(name, fields or client.command(name).send, arguments))
     return [printable(f"{key}={in_full(value)}") for key, value in (vars(reply) if reply else {}).items()]

@@ -209,7 +209,7 @@ class MessageGrammar(Grammar):
         if parsed := _Parsed.of(protocol, body):
             for path, kind in parsed.leaves():
                 if isinstance(kind, Sized):
-                    with suppress(TypeError):  # it is absent, or a mutation has given it another type
+                    with suppress(*UNFIT):  # it is absent, or a mutation has given it another type
                         more = kind.holding(filler[: missing // kind.unit])
                         if grown := parsed.together(path, path.get(parsed.values) + more):
                             return grown
@@ -237,7 +237,7 @@ class MessageGrammar(Grammar):
             if field.optional and parsed.values.get(field.name) is not None:
                 yield from filter(None, [parsed.together(FieldPath([field.name]), None)])
         for path, kind in parsed.leaves():
-            with suppress(TypeError):  # it is absent, or a mutation has given it another type
+            with suppress(*UNFIT):  # it is absent, or a mutation has given it another type
                 yield from filter(
                     None, (parsed.together(path, v) for v in kind.simpler(path.get(parsed.values)))
                 )

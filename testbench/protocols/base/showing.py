@@ -7,16 +7,21 @@ from typing import Any
 from testbench.text import printable, short_hex
 
 _SHOWN = 24  # bytes of one value
+_ITEMS = 8  # of one array
 
 
 def show(value: Any) -> str:
     """For a log or a report: short, and safe to print."""
     if isinstance(value, bytes):
         return f"<{short_hex(value, _SHOWN)}>"
+    if isinstance(value, Mapping):
+        return f"{{{show_fields(value)}}}"
+    if isinstance(value, list):
+        rest = f", ... ({len(value):,} items)" if len(value) > _ITEMS else ""
+        return f"[{', '.join(map(show, value[:_ITEMS]))}{rest}]"
     text = f'"{value}"' if isinstance(value, str) else str(value)
     if len(text) > 3 * _SHOWN:
-        whole = f"{len(value):,} items" if isinstance(value, list) else f"{len(str(value)):,} characters"
-        text = f"{text[: 2 * _SHOWN]}... ({whole})"
+        text = f"{text[: 2 * _SHOWN]}... ({len(str(value)):,} characters)"
     return printable(text)
 
 

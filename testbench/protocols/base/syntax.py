@@ -231,7 +231,14 @@ class Parser:
             if not argument.strip().isdecimal():
                 raise ValueError("expected its size, as in strz[16]")
             return PaddedText(int(argument))
-        raise ValueError("protobuf is not supported")
+        file, _, message = argument.rpartition(":")
+        if not (file and self.read_file):
+            raise ValueError(
+                "expected a descriptor set beside the description, as in protobuf[app.desc:Config]"
+            )
+        from testbench.protocols.base.descriptors import message_type  # the library is slow to import
+
+        return message_type(self.read_file(file.strip()), message.strip())
 
 
 def _width(fields: Iterable[Field]) -> int:
@@ -250,7 +257,7 @@ def _closing(text: str) -> int:
 
 def _narrowed(kind: FieldType, bounds: str, scope: _Scope) -> tuple[FieldType, Expression | None]:
     """With the range that stands in brackets, or with the expression there that gives its length."""
-    assert isinstance(kind, Number | Sized)
+    assert isinstance(kind, Number | Sized)  # as each type with a plain name is
     least, most = kind.limits
     if isinstance(kind, Sized) and ".." not in bounds and not _RANGE.fullmatch(bounds):
         if isinstance(kind, Block):

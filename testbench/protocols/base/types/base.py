@@ -35,8 +35,9 @@ class FieldPath(tuple[str | int, ...]):
         return FieldPath((step, *self))
 
     def get(self, value: Any) -> Any:
+        """None if it, or something on the way to it, is absent."""
         for step in self:
-            value = value[step]
+            value = None if value is None else value[step]
         return value
 
 

@@ -150,6 +150,17 @@ class Block(Bytes):
     def least_size(self) -> int:
         return 3 + int(self.low)
 
+    def draw_length(self, source: Draws, length: int) -> Any:
+        """What ends a line elsewhere is data here, which is what a receiver gets wrong."""
+        data = source.data(length)
+        if not length or not source.chance(0.5):
+            return data
+        at = source.whole(0, length - 1)
+        return data[:at] + source.choice([b"\n", b"\r"]) + data[at + 1 :]
+
+    def edges(self) -> list[Any]:
+        return [value for byte in b"\n\r;#" for value in self.with_byte(byte)]
+
     def read(self, data: bytes, at: int, end: int) -> tuple[Any, int]:
         start = take(data, at, end, 2)
         if (
@@ -235,7 +246,7 @@ class Array(Sized):
     """A list of values of one type. With no count, it has as many as can be read."""
 
     def __init__(self, item: FieldType, order: Order) -> None:
-        self.item, self.name, self.unit = item, f"{item.name}*", item.least_size
+        self.item, self.name, self.unit = item, f"{item.name}*", max(item.least_size, 1)
         self.high = LARGEST_PAYLOAD // self.unit
         self.limits, self.is_open = (0, self.high), item.size is not None
         self._order = "<" if order == "little" else ">"

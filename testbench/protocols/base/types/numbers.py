@@ -366,6 +366,13 @@ class Bool(Integer):
         super().__init__(8, is_signed=False, order="big")
         self.name, self.high, self.bounded = "bool", 1, True
 
+    def read(self, data: bytes, at: int, end: int) -> tuple[Any, int]:
+        value, at = super().read(data, at, end)
+        return bool(value) if value < 2 else value, at
+
+    def unpacking(self, order: Order) -> tuple[str, Callable[[Any], Any] | None]:
+        return FieldType.unpacking(self, order)
+
     def plain(self) -> Any:
         return False
 
