@@ -190,7 +190,7 @@ def test_a_wrong_value_is_named(words, values, problem):
         ("p:(a:u8", "its brackets do not pair up"),
         ("('x')?", "needs at least one field"),
         ("p:(" * 9 + "a:u8" + ")" * 9, "brackets go at most 8 deep"),
-        ("p:(a:u64*1000)*1000", "it takes more than 1,048,576 bytes"),
+        ("p:(a:u64*99999 b:u64*99999)", "it takes more than 1,048,576 bytes"),
         ("n:u8 s:u8=n" + "+1" * 16, "an expression has at most 32"),
         ("n:u8 s:u8=n**2", "lacks a number or a name before *"),
         ("s:u8=__import__('os')", "( has no place"),

@@ -60,7 +60,7 @@ def test_a_message_that_holds_itself_is_bytes_there():
 
 
 def test_mistakes_are_named():
-    with pytest.raises(UsageError, match="there is no message Confg; did you mean sensor.Config"):
+    with pytest.raises(UsageError, match="there is no message Confg; there are sensor"):
         layout_of("Confg")
     with pytest.raises(UsageError, match="this is no descriptor set"):
         layout_of("Config", "sensor.proto")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from testbench.errors import UsageError
@@ -155,7 +155,8 @@ class Parser:
         field = self._field(word, scope)
         if field.optional and _width([field]) % 8:
             raise UsageError(f"{word}: bit fields are optional only together, as in (a:u3 b:u5)?")
-        return Optional(Struct([Single(field)], self.order)) if field.optional else Single(field)
+        part = Single(replace(field, absent_with=()))
+        return Optional(Struct([part], self.order)) if field.optional else part
 
     def _group(self, text: str, scope: _Scope) -> Struct:
         parts = self._parts(split(text), scope)
