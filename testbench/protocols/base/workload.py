@@ -37,23 +37,24 @@ class MessageWorkload(Workload):
                 )
             return
         name, field = self._echo
-        room = self._room(name, field)
-        if size is not None and not field.low <= size <= room:
-            raise UsageError(f"--size is {size:,} bytes, and {name} takes {field.low:,} to {room:,}")
-        self._size = max(field.low, min(room, _DEFAULT_SIZE)) if size is None else size
+        unit = field.sized.unit
+        least, room = field.low * unit, self._room(name, field)
+        if size is not None and not least <= size <= room:
+            raise UsageError(f"--size is {size:,} bytes, and {name} takes {least:,} to {room:,}")
+        self._length = (max(least, min(room, _DEFAULT_SIZE)) if size is None else size) // unit
         unfit = self._protocol.framing.forbidden_bytes + self._protocol.guard.avoided
         text = self._samples.pattern(256)
         self._alphabet = text if field.sized.is_text else bytes(range(256)).translate(None, unfit)
 
     def _room(self, name: str, field: Field) -> int:
-        """The most data with which the request fits `max_payload`, whatever its id."""
+        """The most bytes of data with which the request fits `max_payload`, whatever its id."""
         protocol, size = self._protocol, min(field.high, self._protocol.max_payload)
         while size > field.low:
             request = protocol.request(name, -1, **{field.name: field.holding(self._samples.pattern(size))})
             if (excess := len(protocol.encode(request)) - protocol.max_payload) <= 0:
                 break
             size -= -(-excess // field.sized.unit)
-        return max(size, field.low)
+        return int(max(size, field.low) * field.sized.unit)
 
     def request(self) -> Callable[[], object]:
         samples, call = self._samples, self._call
@@ -64,13 +65,13 @@ class MessageWorkload(Workload):
             alive()
             if self._echo and (request := self._harmless_echo(rng)):
                 self._client.request(request)
-                return 2 * self._size * self._echo[1].sized.unit
+                return 2 * self._length * self._echo[1].sized.unit
         return 0
 
     def _harmless_echo(self, rng: Random) -> Message | None:
         assert self._echo
         protocol, (name, field) = self._protocol, self._echo
-        data = field.holding(bytes(rng.choices(self._alphabet, k=self._size)))
+        data = field.holding(bytes(rng.choices(self._alphabet, k=self._length)))
         request = self._samples.request(name, **{field.name: data})
         if not self._samples.is_valid(request):
             return None
