@@ -61,22 +61,6 @@ class Field:
     def bounded(self) -> bool:
         return self.kind.bounded
 
-    @property
-    def type(self) -> str:
-        return self.kind.name
-
-    @property
-    def is_float(self) -> bool:
-        return not (self.is_whole or self.is_data)
-
-    @property
-    def limits(self) -> tuple[Any, Any]:
-        return self.kind.limits
-
-    @property
-    def length(self) -> str:
-        return self.driver
-
     def accepts(self, value: Any) -> bool:
         return self.optional if value is None else self.kind.accepts(value)
 
