@@ -20,6 +20,7 @@ from .errors import (
 )
 from .links.base import Link, Traits
 from .links.console import Console
+from .links.power_cuts import PowerCut
 from .links.wrappers.faults import FaultyLink
 from .protocols.base.message import Command, Message
 from .protocols.base.protocol import MessageProtocol
@@ -74,6 +75,7 @@ __all__ = [
     "ModbusRtu",
     "Module",
     "NotFound",
+    "PowerCut",
     "ProtocolError",
     "RecordingLink",
     "RemoteError",

@@ -13,6 +13,7 @@ from testbench.emulator.image.shadow import without_redzones
 from testbench.emulator.link import EmulatorLink
 from testbench.emulator.machine import results
 from testbench.emulator.machine.machine import Machine
+from testbench.emulator.power import Power
 from testbench.emulator.symbols.unwind import unwinder_for
 from testbench.errors import DeviceTimeout, Evidence, Location, UsageError
 from testbench.links.base import Link
@@ -57,7 +58,7 @@ class Call:
         self._machine.status.instructions += _CALL_COST
 
 
-class Emulator(Connections):
+class Emulator(Connections, Power):
     """Reaches into emulated firmware: its memory, registers, functions and time, and what is around its chip.
 
     The `emulator` fixture gives one. A `place` in memory is an address, or the name of a variable.

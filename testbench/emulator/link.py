@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from testbench.emulator.coverage.coverage import Coverage
+from testbench.emulator.flash_recording import Recording
 from testbench.emulator.image.image import load_image
 from testbench.emulator.instruments import Instruments
 from testbench.emulator.machine.machine import Machine, MachineState
@@ -16,6 +17,7 @@ from testbench.emulator.running.runner import DEFAULT_BUDGET, MachineRunner, Pro
 from testbench.emulator.running.verdict import require_known_instructions
 from testbench.errors import Evidence, LinkClosed, Stop, Unsupported, UsageError
 from testbench.links.base import Link, Traits
+from testbench.links.power_cuts import PowerCut
 
 _MEMORY = 1 << 16  # bytes of recent input that are kept, to tell where a bad address came from
 _LONGEST_WAIT = 3600.0  # seconds of virtual time
@@ -63,7 +65,9 @@ class EmulatorLink(Link):
         self.machine = Machine(image, baud)
         self.instruments = Instruments(self.machine)
         self._runner = MachineRunner(self.machine, budget or DEFAULT_BUDGET)
-        self._closed = False
+        self._closed = self._forgets_at_reset = False
+        self.power_cycles = 0
+        self.last_cut: PowerCut | None = None  # while its consequences are being tested
         try:
             boot(self._runner, self._uart)
         except BaseException:
@@ -143,6 +147,12 @@ class EmulatorLink(Link):
         if isinstance(progress.end, Stop) and not progress.end.crashed:
             progress.end = None
 
+    @property
+    def stop(self) -> Stop | None:
+        """How the firmware has stopped, if that is known without looking ahead."""
+        end = self._runner.progress.end
+        return end if isinstance(end, Stop) else None
+
     def raise_if_crashed(self) -> None:
         end = self._runner.progress.end
         if isinstance(end, Unsupported):
@@ -176,14 +186,32 @@ class EmulatorLink(Link):
         return tuple(dict.fromkeys(self._runner.warnings.values()))
 
     def reset(self) -> None:
-        """As the reset pin does, this keeps flash. If nothing was stored, the boot's snapshot will do."""
-        if self.open_machine().stored == self._booted.stored:
-            self.rewind()
+        """As the reset pin does, this keeps flash. If nothing was ever stored, a snapshot will do."""
+        machine = self.open_machine()
+        if self._forgets_at_reset or not machine.has_stored:
+            self._forgets_at_reset, self.last_cut = False, None
+            self.restore(self._booted)
         else:
-            self._boot_again(self.machine.controls.uart)
+            self._restart(lambda: machine.reset(ResetCause.PIN))
 
-    def rewind(self) -> None:
-        self.restore(self._booted)
+    def forget_at_reset(self) -> None:
+        self._forgets_at_reset = True
+
+    def power_cycle(self, seed: int) -> None:
+        machine = self.open_machine()
+        self.power_cycles += 1
+        self._restart(lambda: machine.lose_power(seed))
+
+    def record_flash(self, action: Callable[[], object]) -> Recording:
+        return Recording(self, action)
+
+    def _restart(self, reset: Callable[[], None]) -> None:
+        """On the same board. So if the firmware listened before, a stop in this boot is its own fault."""
+        had_listened = self._runner.has_listened
+        self.machine.clear_line()
+        reset()
+        boot(self._runner, self.machine.controls.uart, chooses_pins=False)
+        self._runner.progress.listened |= had_listened
 
     def _boot_again(self, uart: int | None, at_reset: Callable[[], None] | None = None) -> None:
         self.machine.clear_line()
@@ -261,7 +289,7 @@ class EmulatorLink(Link):
                 self._booted, self._stored_when_new = self.snapshot(), machine.stored
             else:
                 self.forget_reboot()
-                self.rewind()
+                self.restore(self._booted)
         except BaseException:  # of a test's device; the next use tries again
             self.restore(before)
             raise

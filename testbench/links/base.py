@@ -3,10 +3,12 @@
 import os
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
 from testbench.errors import DeviceTimeout, LinkClosed, LinkError, Stop
+from testbench.links.power_cuts import FlashRecording, PowerCut
 from testbench.wire.loader import load_protocol
 from testbench.wire.protocol import WireProtocol
 
@@ -70,8 +72,19 @@ class Emulator(Protocol):
     def warnings(self) -> tuple[str, ...]:
         """What the firmware has ever done that the chip allows, but that is probably a mistake."""
 
-    def rewind(self) -> None:
-        """Go back to the end of the boot. Unlike a reset, this undoes what has been stored in flash."""
+    def forget_at_reset(self) -> None:
+        """Let the next reset go back to the end of the boot, and so undo what has been stored in flash."""
+
+    @property
+    def power_cycles(self) -> int:
+        """How often the power has been cut, so that a client can tell when to start a new session."""
+
+    @property
+    def last_cut(self) -> PowerCut | None:
+        """From which the firmware has booted, until its recording is finished or the link starts afresh."""
+
+    def record_flash(self, action: Callable[[], object]) -> FlashRecording:
+        """Run the action, and keep what is needed to cut the power in it."""
 
     def take_restart(self) -> Stop | None:
         """Where the firmware has restarted itself, if it has since the last call."""
@@ -185,7 +198,7 @@ class Link(ABC):
 def start_afresh(link: Link) -> None:
     """Reset the device for a check, a case or a test, which must not see what an earlier one has stored."""
     if link.emulator:
-        link.emulator.rewind()
+        link.emulator.forget_at_reset()
     link.reset()
 
 

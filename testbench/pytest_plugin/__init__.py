@@ -177,7 +177,13 @@ def pytest_fixture_setup(fixturedef: pytest.FixtureDef[Any], request: pytest.Fix
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     __tracebackhide__ = True
-    yield
+    try:
+        yield
+    except Exception as error:
+        bench = getattr(item, "funcargs", {}).get("testbench_bench")
+        if bench and (cut := bench.last_cut()) and cut not in getattr(error, "__notes__", ()):
+            error.add_note(cut)
+        raise
     if connection := item.stash.get(_CONNECTION, None):
         connection.judge()
 

@@ -80,6 +80,13 @@ class Bench:
         with suppress(LinkClosed):  # a failed handshake has replaced the link
             emulator.clear()
 
+    def last_cut(self) -> str:
+        """Which power cut a failure has come after. An assertion in the loop cannot reach `power_cuts`."""
+        emulator = self._link and self._link.emulator
+        if not (emulator and emulator.last_cut):
+            return ""
+        return emulator.last_cut.advice()
+
     def _replay(self, capture: str, raw: bool) -> Link:
         path = self._home / self.target.address
         if path.is_dir():

@@ -16,6 +16,7 @@ METER = FOLDER / "meter.toml"
 LOGGER = FOLDER / "logger.toml"
 STM32F4_VERSION_2 = FOLDER.parents[1] / "data" / "stm32f4-version-2.toml"
 APPLIANCE = FOLDER / "appliance.toml"
+STORE = FOLDER / "store.toml"
 HABITS = FOLDER / "habits.toml"
 CORES = ("m0", "m3", "m4", "rv32")  # "m4" has an FPU
 RX_BUFFER = 2048
@@ -104,6 +105,11 @@ def receiver(*flags):
 def button(*flags):
     """For the board stm32f4. button.c lists the flags."""
     return _link("m3", ("button.c",), flags, (), (FOLDER / "chip.ld",))
+
+
+def store(*flags):
+    """A device for STORE, on a G0. store.c lists the bugs."""
+    return _link("m0", ("store.c",), flags, (), (FOLDER / "chip.ld",))
 
 
 def habits(*flags):

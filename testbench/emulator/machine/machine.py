@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from random import Random
 from typing import NamedTuple
 
 from testbench.emulator import native
@@ -21,6 +22,7 @@ from testbench.errors import LinkError, Location, UsageError
 
 DEFAULT_BAUD = 115_200
 _CLOCK_VARIABLE = "SystemCoreClock"  # in which CMSIS firmware keeps the frequency that it has set up
+_NOISE_SIZE = 1 << 19
 _EXITS = tuple(Exit)
 
 
@@ -65,7 +67,7 @@ class Machine:
             engine.set_register(image.program.architecture.sp, image.initial_sp)
         self._processor_at_reset = engine.save_processor()
         self.bus.reset(ResetCause.POWER)
-        self._unused = self.save()
+        self._unused, self._nothing_stored = self.save(), self.stored
 
     @property
     def now(self) -> int:
@@ -138,6 +140,17 @@ class Machine:
         self.bus.reset(cause)
         self.memory.reload()
 
+    def lose_power(self, seed: int) -> None:
+        """RAM then holds noise, except in the middle of a region that is larger than any chip's."""
+        dice = Random(seed)
+        for span in self.image.board.ram:
+            ends = [span] if len(span) <= 2 * _NOISE_SIZE else [span[:_NOISE_SIZE], span[-_NOISE_SIZE:]]
+            for part in ends:
+                self.memory.write(part.start, dice.randbytes(len(part)))
+        if self.controls.frequency_variable:  # noise could pass for a frequency
+            self.memory.write(self.image.program.addresses[_CLOCK_VARIABLE], bytes(4))
+        self.reset(ResetCause.POWER)
+
     def renew(self) -> None:
         """Go back to before the first instruction, with the memory as it was loaded."""
         self.restore(self._unused)
@@ -154,6 +167,10 @@ class Machine:
     def stored(self) -> tuple[int, int]:
         """It changes with what a reset keeps: the flash, and registers such as those of a backup domain."""
         return self.status.flash_operations, self._library.core_kept_state(self._core)
+
+    @property
+    def has_stored(self) -> bool:
+        return self.stored != self._nothing_stored
 
     def step(self) -> Exit:
         """One block, with no interrupt and no skipping of time."""

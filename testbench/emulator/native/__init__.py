@@ -118,7 +118,7 @@ class ActiveException(Structure):
 class Status(Structure):
     _fields_ = (
         *_fields(c_uint64, "instructions skipped exceptions received lost polls foreground"),
-        *_fields(c_uint64, "epoch_cycle epoch_nanoseconds flash_operations starved_for"),
+        *_fields(c_uint64, "epoch_cycle epoch_nanoseconds sent flash_operations starved_for"),
         *_fields(c_uint32, "reset_cause reset_by hertz byte_cycles limited_peripheral"),
         ("limit", c_char * 96),
         *_fields(c_uint32, "null_address null_reader"),
@@ -134,6 +134,7 @@ class Status(Structure):
 
 
 Hook = ctypes.CFUNCTYPE(c_uint32, c_uint32, c_uint32, c_uint32, c_bool)
+FlashHook = ctypes.CFUNCTYPE(None, c_uint32, c_uint32, c_void_p)
 Outside = ctypes.CFUNCTYPE(c_bool, c_uint32, c_uint32, c_uint32, POINTER(c_uint32))
 
 
@@ -145,6 +146,7 @@ class Controls(Structure):
         ("hooked", POINTER(c_uint32)),
         ("hook", Hook),
         ("outside", Outside),
+        ("on_flash", FlashHook),
         *_fields(c_uint64, "slice budget deadline silence"),
         *_fields(c_uint32, "input_size mapping_count hooked_count always_paced may_hurry lets_time_pass"),
         ("uart", c_int32),

@@ -122,7 +122,7 @@ typedef struct {
     uint64_t polls;                  // looks at the connected UART while it was empty
     uint64_t foreground;             // times that thread code has been seen outside the background
     uint64_t epoch_cycle, epoch_nanoseconds;  // when the frequency last changed
-    uint64_t flash_operations;
+    uint64_t sent, flash_operations;
     uint64_t starved_for;            // of EXIT_RESET: the cycles for which a watchdog was not fed
     uint32_t reset_cause, reset_by;  // and the peripheral that asks, if the cause is not software
     uint32_t hertz, byte_cycles;
@@ -153,6 +153,7 @@ typedef struct {
     const uint32_t *hooked;  // registers whose accesses `hook` sees
     uint32_t (*hook)(uint32_t address, uint32_t size, uint32_t value, bool write);
     bool (*outside)(uint32_t peripheral, uint32_t operation, uint32_t argument, uint32_t *result);
+    void (*on_flash)(uint32_t address, uint32_t size, const void *bytes);  // no bytes for an erase
     uint64_t slice, budget;      // in instructions
     uint64_t deadline, silence;  // idle time is skipped up to the deadline, or so long after the last input
     uint32_t input_size, mapping_count, hooked_count;

@@ -19,11 +19,17 @@ _SETTLING_TIME, _SETTLING_INSTRUCTIONS = 1.5, 10_000_000
 _MOST_RESTARTS = 8  # during one boot; a bootloader or a change of option bytes takes one or two
 
 
-def boot(runner: MachineRunner, uart: int | None) -> None:
-    """From a reset until the firmware listens. With no `uart`, the one on which it does is connected."""
+def boot(runner: MachineRunner, uart: int | None, chooses_pins: bool = True) -> None:
+    """From a reset until the firmware listens. With no `uart`, the one on which it does is connected.
+
+    Unless it `chooses_pins`, those that nothing drives keep the levels of the last boot.
+    """
     machine = runner.machine
     start = machine.save()
-    rests, assumed = _choose_pins(runner, uart)
+    if chooses_pins:
+        rests, runner.assumed_pins = _choose_pins(runner, uart)
+    else:
+        rests = _run_until_listening(runner, uart)
     printed = bytes(machine.output[-PRINTED_KEPT:])  # on any UART
     if uart is None:
         uart = machine.controls.uart = _receiving_uart(machine)
@@ -34,8 +40,8 @@ def boot(runner: MachineRunner, uart: int | None) -> None:
             rests = _run_until_listening(runner, uart)
     if runner.progress.listened and not runner.progress.end:
         rests = _reach_main_loop(runner, rests)
-    runner.progress.assumptions += assumed
-    runner.assumed.update(dict.fromkeys(assumed))
+    runner.progress.assumptions += runner.assumed_pins
+    runner.assumed.update(dict.fromkeys(runner.assumed_pins))
     machine.wiring.note_boot(machine.now)
     runner.progress.booted, runner.progress.printed = True, printed
     if machine.sanitizer:

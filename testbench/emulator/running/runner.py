@@ -74,6 +74,7 @@ class MachineRunner:
         self.progress = Progress()
         self.assumed: dict[str, None] = {}  # all that has ever been, in order
         self.warnings: dict[int, str] = {}  # likewise, by the code that gave cause
+        self.assumed_pins: tuple[str, ...] = ()
         self._solver = WaitSolver(machine)
         self.pins = PinSearch(machine)
 

@@ -59,6 +59,7 @@ class MessageClient:
         self._channel = protocol.channel(link)
         self._lock = threading.RLock()
         self._closed = False
+        self._power_cycles = 0  # of an emulator, which has then printed whatever it prints as it boots
         self._channel.start(timeout)
         self._in_sync = True
 
@@ -154,6 +155,9 @@ class MessageClient:
     def _prepare(self) -> None:
         if self._closed:
             raise LinkClosed(f"the connection to {self.link.traits.name} was closed")
+        emulator = self.link.emulator
+        if emulator and emulator.power_cycles != self._power_cycles:
+            self._power_cycles, self._in_sync = emulator.power_cycles, False
         if not self._in_sync or self._channel.has_unread:
             self._channel.start(self.timeout)
         self._channel.forget()

@@ -30,13 +30,14 @@ void settle_flash(Core *core) {
     *change = (FlashChange){0};
 }
 
-static void start_change(Core *core, uint32_t address, uint32_t size) {
+static void start_change(Core *core, uint32_t address, uint32_t size, const void *bytes) {
     FlashChange *change = &core->flash_change;
     undo_raw_store(core);
     change->start = change->is_pending ? (uint32_t)earlier(change->start, address) : address;
     change->end = (uint32_t)later(change->end, address + size);
     change->is_pending = true;
     core->state.status.flash_operations++;
+    if (core->controls.on_flash) core->controls.on_flash(address, size, bytes);
     request_slow_path(core);
 }
 
@@ -48,7 +49,7 @@ static bool is_in_flash(const Core *core, uint32_t address, uint32_t size) {
 void flash_program(Peripheral *self, uint32_t address, const void *bytes, uint32_t size) {
     Core *core = instance_of(self)->core;
     if (!is_in_flash(core, address, size)) return;
-    start_change(core, address, size);
+    start_change(core, address, size, bytes);
     for (uint32_t at = 0; at < size; at++) {
         const uint8_t old = (uint8_t)stored(core, address + at, 1), given = ((const uint8_t *)bytes)[at];
         const uint8_t byte = core->setup.erased ? old & given : old | given;
@@ -62,7 +63,7 @@ void flash_erase(Peripheral *self, uint32_t address, uint32_t size) {
     Core *core = instance_of(self)->core;
     uint8_t blank[256];
     if (!is_in_flash(core, address, size)) return;
-    start_change(core, address, size);
+    start_change(core, address, size, NULL);
     memset(blank, (int)core->setup.erased, sizeof blank);
     for (uint32_t at = 0; at < size; at += sizeof blank)
         overwrite(core, address + at, blank, (uint32_t)earlier(sizeof blank, size - at));

@@ -107,6 +107,7 @@ void note_transfer(Core *core, bool sent) {
     state->polls_clock = state->has_polled_again = false;
     if (!core->is_running_events) restart_loop_search(core, LOOK_AFTER_TRANSFER);
     if (sent) {
+        state->status.sent++;
         state->sent_at = state->status.instructions;
     } else {
         state->status.received++;
