@@ -112,7 +112,8 @@ static void follow_wide(const Core *core, Sources *sources, uint32_t pc, uint32_
         if ((low & 0xef10) == 0xee10 && high & 0x10) forget(sources, 1u << loaded);
     } else if ((low & 0xf800) == 0xf000) {
         if (!(high & 0x8000)) assign_sources(sources, result, with_immediate(sources, low, high));
-        else if (low == 0xf3ef) forget(sources, 1u << result);  // MRS
+        else if (low == 0xf3ef)  // MRS, of which MSP and PSP are aligned
+            assign_sources(sources, result, (high & 0xfe) == 8 ? 0 : SOURCE_UNKNOWN);
     } else if (low == 0xf8df) {
         assign_sources(sources, loaded, literal(core, pc, high & 0xfff));
     } else if ((low & 0xfe00) == 0xf800) {  // one load or store, which may move its base
