@@ -190,6 +190,20 @@ def test_more_suspects_than_there_are_single_hooks(tmp_path):
     assert machine.trap().address == 0x20000001
 
 
+@pytest.mark.parametrize(
+    ("register", "values", "instruction", "cause"),
+    [
+        (0xE000ED14, (0, 0x10), "udiv r0, r0, r2", Cause.DIVISION),
+        (0xE000ED14, (0, 0x8), "ldr r0, [sp, #-7]", Cause.UNALIGNED),
+        (0xE000ED88, (0xF00000, 0), "vadd.f32 s0, s0, s0", Cause.FPU_OFF),
+    ],
+)
+def test_a_setting_holds_straight_after_its_barrier(tmp_path, register, values, instruction, cause):
+    writes = "".join(f"ldr r1, ={value}\nstr r1, [r0]\nisb\n" for value in values)
+    source = ".fpu fpv4-sp-d16\n" + program(f"movs r2, #0\nldr r0, ={register}\n{writes}{instruction}\nb .")
+    assert _first_trap(_machine(link_text(tmp_path, source, IN_FLASH, cpu="cortex_m4+vfp4d16sp"))) is cause
+
+
 @pytest.mark.parametrize(("start", "cause"), [("0", Cause.FPU_OFF), ("0x8000", None)])
 def test_a_bootloader_that_is_absent_may_have_switched_the_fpu_on(tmp_path, start, cause):
     sections = IN_FLASH.replace(".vectors 0", f".vectors {start}")

@@ -112,14 +112,20 @@ bool prepare_block(Core *core, Block *block) {
     return !core->checks.is_stale;
 }
 
+// At once after a write to CCR or CPACR, since the block hook looks at these flags before its slow path.
+void choose_checked_blocks(Core *core) {
+    const bool traps_division = core->state.devices.system_control.ccr & CCR_DIV_0_TRP;
+    core->checked_blocks = BLOCK_NEEDS_ALIGNMENT | (traps_division ? BLOCK_DIVIDES : 0) |
+                           (fpu_is_off(core) ? BLOCK_USES_FPU : 0);
+}
+
 // Takes note of the system registers, after a write or a restore. False if Unicorn must be stopped for that.
 bool follow_settings(Core *core) {
     Checks *checks = &core->checks;
     const uint32_t ccr = core->state.devices.system_control.ccr;
     checks->settings_changed = false;
     if (core->setup.riscv) return true;
-    core->checked_blocks = BLOCK_NEEDS_ALIGNMENT | (ccr & CCR_DIV_0_TRP ? BLOCK_DIVIDES : 0) |
-                           (fpu_is_off(core) ? BLOCK_USES_FPU : 0);
+    choose_checked_blocks(core);
     const bool traps_any_access = ccr & CCR_UNALIGN_TRP && has_main_extension(core);
     if (!checks->everywhere && (traps_any_access || checks->count == MAX_CHECKS))
         checks->everywhere = checks->is_stale = true;

@@ -81,6 +81,7 @@ void follow_sources(const Core *core, Sources *sources, uint32_t pc, uint32_t in
 void describe_checks(Core *core, Block *block);
 bool prepare_block(Core *core, Block *block);
 void check_instruction(Core *core, uint32_t pc);
+void choose_checked_blocks(Core *core);
 bool follow_settings(Core *core);
 void update_checks(Core *core);
 

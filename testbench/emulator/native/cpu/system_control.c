@@ -118,4 +118,5 @@ void system_control_write(Core *core, uint32_t offset, uint32_t value) {
         else control->fpdscr = value & FPDSCR_MODES;
         tell_unicorn_of_fpu(core);
     }
+    choose_checked_blocks(core);
 }
