@@ -68,7 +68,7 @@ def test_the_next_test_has_blank_flash(device):
 def test_an_assertion_among_power_cuts_says_which_cut_it_follows(suite):
     options = f"?board=stm32g071rb&protocol={STORE}"
     run = suite(f"--testbench-target={store('-DERASES_FIRST')}{options}", source=POWER_CUTS)
-    assert list(run.outcomes.values()) == ["failed", "passed"], run.output
+    assert list(run.outcomes.values()) == ["failure", "passed"], run.output
     assert "power cut 1: before the write of 8 bytes at 0x0800c000, operation 2 of 4" in run.output
     assert "called from save at" in run.output
     assert 'give power_cuts only="1"' in run.output
