@@ -1,7 +1,6 @@
 """Which reply answers which request of a `MessageProtocol`, as a listener can tell."""
 
 import math
-from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import islice
@@ -16,9 +15,9 @@ from testbench.trace.events import (
     Sink,
     Spot,
     ViolationKind,
-    note_on,
     violation_by,
 )
+from testbench.trace.pending import PendingRequests, Waiting
 from testbench.wire.culprit import Culprit, culprit_of
 
 _MAX_WAITING = 1024
@@ -78,9 +77,8 @@ class UnlistedMessage(NotificationEvent):
 
 
 @dataclass(slots=True, eq=False)
-class _Waiting:
-    event: MessageRequest | None  # None for bytes that could not be read, which may get an error
-    owed: bool  # False where a sound device may say nothing, or the loss is reported already
+class _Waiting(Waiting):
+    event: MessageRequest | None
 
     @property
     def name(self) -> str:
@@ -96,8 +94,9 @@ class Conversation:
     def __init__(self, protocol: MessageProtocol, emit: Sink, reply_event: type[MessageReply]) -> None:
         self._protocol, self._emit, self._reply_event = protocol, emit, reply_event
         self._ping = protocol.ping(0).name if protocol.has_ping else None
-        self._waiting: deque[_Waiting] = deque()
-        self._missed_requests = True  # until one is heard: a reply may be for an earlier host
+        # Until a request is heard, a reply may be for an earlier host.
+        self._pending = PendingRequests[_Waiting](emit, _MAX_WAITING, missed=True)
+        self._waiting = self._pending.queue
         self._is_up = False  # the device has answered since it was reset
 
     @property
@@ -108,7 +107,7 @@ class Conversation:
         if not self._is_up and event.packet.name == self._ping:
             for waiting in self._waiting:  # a host pings again and again while the device boots
                 waiting.owed = waiting.owed and waiting.name != self._ping
-        self._missed_requests = False
+        self._pending.missed = False
         self._wait(_Waiting(event, owed))
 
     def part(self, payload: bytes) -> Message | None:
@@ -118,7 +117,7 @@ class Conversation:
 
     def request_to_others(self) -> None:
         """It shows that the host is heard, and our device must not answer it."""
-        self._missed_requests = False
+        self._pending.missed = False
 
     def unreadable_request(self) -> None:
         self._wait(_Waiting(None, owed=False))
@@ -129,12 +128,9 @@ class Conversation:
             waiting.owed = False
 
     def _wait(self, waiting: _Waiting) -> None:
-        self._waiting.append(waiting)
-        if len(self._waiting) > _MAX_WAITING:
-            self._forget(
-                self._waiting.popleft(), f"over {_MAX_WAITING:,} requests wait, so it is not followed"
-            )
-            self._missed_requests = True
+        for oldest in self._pending.add(waiting):
+            self._pending.excuse(oldest, f"over {_MAX_WAITING:,} requests wait, so it is not followed")
+            self._pending.missed = True
 
     def reply(self, spot: Spot, message: Message, payload: bytes) -> MessageReply:
         self._is_up = True
@@ -148,10 +144,8 @@ class Conversation:
         request = waiting.event if waiting else None
         event = self._reply_event(*spot, answer or message, {}, request)
         self._emit(event)
-        if waiting is None and self._missed_requests:
-            self._emit(note_on(event, "its request is not in this part of the log"))
-        elif waiting is None:
-            self._emit(violation_by(event, ViolationKind.UNEXPECTED_REPLY, "no request was waiting for it"))
+        if waiting is None:
+            self._pending.unasked(event)
         elif request and answer is None:
             waiting.owed = False  # its own reply may still come
             why, culprit = f"it cannot answer {request.summary()}", Culprit("", "not the reply that was due")
@@ -185,8 +179,8 @@ class Conversation:
 
     def _pass_over(self, answered: _Waiting, answer: Message) -> None:
         """Take a request out, with those before it that can get no reply any more."""
-        earlier = [self._waiting.popleft() for _ in range(self._waiting.index(answered))]
-        self._waiting.popleft()
+        earlier = [self._pending.take() for _ in range(self._waiting.index(answered))]
+        self._pending.take()
         kept = []
         for waiting in earlier:
             if waiting.event and None not in (answer.id, waiting.event.packet.id):
@@ -195,30 +189,18 @@ class Conversation:
                     continue
             elif not waiting.owed and waiting.name == answered.name == self._ping:
                 kept.append(waiting)  # a slow device answers each of a host's repeated pings
-            self._unanswered(waiting, "a later request was answered first")
+            self._pending.unanswered(waiting, "a later request was answered first")
         if answer.role is Role.ERROR and len(kept) < len(earlier):
             kept.append(_Waiting(answered.event, owed=False))  # the error may have been an earlier one's
-        self._waiting.extendleft(reversed(kept))
+        self._pending.put_back(kept)
 
     def reset(self) -> None:
-        while self._waiting:
-            self._unanswered(self._waiting.popleft(), "the device was reset first")
-        self._missed_requests, self._is_up = True, False
+        self._pending.abandon("the device was reset first")
+        self._pending.missed, self._is_up = True, False
 
     def gap(self) -> None:
-        while self._waiting:
-            self._forget(self._waiting.popleft(), "the log does not show whether it was answered")
-        self._missed_requests = True
+        self._pending.gap()
 
     def finish(self) -> None:
         for waiting in self._waiting:
-            self._unanswered(waiting, "no reply came")
-
-    def _forget(self, waiting: _Waiting, why: str) -> None:
-        if waiting.owed and waiting.event:
-            self._emit(note_on(waiting.event, why))
-
-    def _unanswered(self, waiting: _Waiting, why: str) -> None:
-        if waiting.owed and waiting.event:
-            self._emit(violation_by(waiting.event, ViolationKind.UNANSWERED, why))
-        waiting.owed = False
+            self._pending.unanswered(waiting, "no reply came")

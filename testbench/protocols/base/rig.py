@@ -214,12 +214,18 @@ class MessageRig(Rig):
         """For a valid request. Silence is how one with no reply is accepted."""
         if name == self._ping_name or name in self.observed.accepted:
             return
-        answer = None if reply is None else self.protocol.read(reply, Direction.TO_HOST)
+        answer = None if reply is None else self._read_answer(reply)
         if answer and answer.role is Role.ERROR:
             self.observed.refused.setdefault(name, str(answer))
             self._refused_lately[name] = None
         elif reply is not None or self.protocol.requests[name].reply is None:
             self.observed.accepted.add(name)
+
+    def _read_answer(self, reply: bytes) -> Message | None:
+        """What the latest probe got. Its request may be needed to tell an acknowledgement from a refusal."""
+        request = self.protocol.read(self.transcript.exchanges[-1].payload or b"", Direction.TO_DEVICE)
+        answer = request and self.protocol.answer(request, reply)
+        return answer or self.protocol.read(reply, Direction.TO_HOST)
 
     def _note_resync(self, wire: bytes) -> None:
         """One answer to a hidden request shows hunting, whereas silence may be a start that it missed."""
