@@ -84,6 +84,7 @@ class Framing(ABC):
     resynchronizes: Whether anything makes a receiver find the next frame after damage.
     may_hunt: Whether a sound receiver may look for the next frame inside one that it has given up. It may
         where no delimiter is kept out of the data.
+    is_ambiguous: Whether frames that follow each other with no silence can be read as one longer frame.
     restarts_at_start: Whether a receiver is right to give up a frame at the start of another, since no data
         holds that byte.
     resync: What the device does after an impossible length, if that is known: "hunt" for the next start at
@@ -103,6 +104,7 @@ class Framing(ABC):
     edge_sizes: Sequence[int] = ()
     resynchronizes: bool = True
     may_hunt: bool = False
+    is_ambiguous: bool = False
     restarts_at_start: bool = False
     resync: str = ""
     address_size: int = 0

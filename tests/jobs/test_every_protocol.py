@@ -13,7 +13,7 @@ from testbench.wire.framings.stock import KINDS
 from tests.described.protocols import FRAMINGS
 from tests.fuzz.searches import first_success
 
-MANUAL = Path(__file__).parents[2] / "docs" / "protocols.md"
+DOCS = Path(__file__).parents[2] / "docs"
 CHECKSUMS = {
     "none": None,
     "sum-8": '"sum-8"',
@@ -32,6 +32,37 @@ PAIRS = [
     ("line", "xor-8"),
     ("modbus-rtu", "a CRC of fastcrc"),
 ]
+LAYOUTS = {
+    "a field before the length": (
+        "fletcher-16/mod-256",
+        'layout = "b562 head:1 length:u16 body checksum"\nchecksum_covers = "head..body"\nfiller = "00"',
+    ),
+    "a header checksum and a varint": (
+        "sum-16",
+        'layout = "01 type:1 length:varint header_checksum body checksum 04"\nchecksum_covers = "body"\n'
+        'checksum_if_empty = false\nidle_gap = 0.05\nresync = "hunt"',
+    ),
+    "escapes": (
+        "sum-8/inverted",
+        'layout = "7e length:u16 body checksum"\nescape = { byte = "7d", xor = 0x20, bytes = "7e 11 13" }',
+    ),
+    "stuffing": (
+        "crc-16/umts",
+        'layout = "fffffd00 length:u16 body checksum"\nlength_counts = "body..checksum"\n'
+        'stuffing = { after = "ff ff fd", insert = "fd" }\nidle_gap = 0.05\nresync = "skip"',
+    ),
+    "a framing for each direction": (
+        "sum-8/negated",
+        'requests.framing = { kind = "line", start = ":", encoding = "hex" }\n'
+        'replies.layout = ["21", "45", "73 length:u16 body checksum"]',
+    ),
+    "a decimal checksum and blocks": (
+        "none",
+        'requests.framing = { kind = "line", blocks = true }\n'
+        'requests.checksum = { name = "xor-8", text = "decimal" }\nreplies.framing = "slip"',
+    ),
+    "no frames": ("crc-16/xmodem", 'framing = "none"\nidle_gap = 0.05'),
+}
 MESSAGES = """
 [requests.ping]
 send = "'?'"
@@ -59,10 +90,21 @@ def write_description(folder, framing, checksum):
     return "app.toml"
 
 
-def write_the_manuals_class(folder):
-    [source] = re.findall(r"```python\n(# jsonrpc\.py\n.*?)```", MANUAL.read_text("utf-8"), re.S)
-    (folder / "jsonrpc.py").write_text(source)
-    return "jsonrpc.py:JsonRpc"
+def write_layout(folder, name):
+    checksum, frame = LAYOUTS[name]
+    messages = MESSAGES
+    if name == "no frames":
+        messages = messages.replace("text:str", "size:u8 text:str[size]")
+    top = f'version = 2\nmax_payload = 64\nchecksum = "{checksum}"\n[frame]\n{frame}'
+    (folder / "app.toml").write_text(top + messages)
+    return "app.toml"
+
+
+def write_the_manuals_class(folder, name):
+    pages = "".join((DOCS / page).read_text("utf-8") for page in ("protocols.md", "framings.md"))
+    for source, file in re.findall(r"```python\n(# (\w+\.py)\n.*?)```", pages, re.S):
+        (folder / file).write_text(source)
+    return name
 
 
 def test_the_pairs_leave_out_no_framing_and_no_checksum():
@@ -70,9 +112,17 @@ def test_the_pairs_leave_out_no_framing_and_no_checksum():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("pair", [*PAIRS, None], ids=lambda pair: " with ".join(pair or ["a class"]))
-def test_every_job_passes_a_sound_device_and_fails_a_faulty_one(cli, tmp_path, pair):
-    protocol = write_description(tmp_path, *pair) if pair else write_the_manuals_class(tmp_path)
+@pytest.mark.parametrize(
+    ("write", "which"),
+    [
+        *(pytest.param(write_description, pair, id=" with ".join(pair)) for pair in PAIRS),
+        *(pytest.param(write_layout, [name], id=name) for name in LAYOUTS),
+        pytest.param(write_the_manuals_class, ["jsonrpc.py:JsonRpc"], id="a class"),
+        pytest.param(write_the_manuals_class, ["base64_lines.py:Meter"], id="a framing of its own"),
+    ],
+)
+def test_every_job_passes_a_sound_device_and_fails_a_faulty_one(cli, tmp_path, write, which):
+    protocol = write(tmp_path, *which)
     (tmp_path / "bug.py").write_text(LOSES_A_LONG_TEXT)
     sound, faulty = "sim://", "sim://?functions=bug.py"
 
@@ -102,4 +152,6 @@ def test_every_job_passes_a_sound_device_and_fails_a_faulty_one(cli, tmp_path, p
     run("call", sound, "say", "text=hello, world", "--record=sound.jsonl", exits=[0])
     run("call", faulty, "say", "text=hello, world", "--record=faulty.jsonl", exits=[1])
     assert run("decode", "sound.jsonl", exits=[0]).stdout.count("hello, world") == 2
-    assert "1 wrong-reply" in run("decode", "faulty.jsonl", "--html=decode.html", exits=[1]).stderr
+    decoded = run("decode", "faulty.jsonl", "--html=decode.html", "--pcapng=decode.pcapng", exits=[1])
+    assert "1 wrong-reply" in decoded.stderr
+    assert b"hello, world" in (tmp_path / "decode.pcapng").read_bytes()

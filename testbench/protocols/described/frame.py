@@ -37,9 +37,6 @@ class Framed(NamedTuple):
     def words_key(self) -> str:
         return f"{self.key}.{'send' if self.role is Role.REQUEST else 'reply'}"
 
-    def measure(self, data: bytes) -> int | None:
-        return self.layout.measure(data)
-
 
 def read_framings(
     table: Mapping[str, Any], order: ByteOrder, messages: Sequence[Framed]
@@ -118,7 +115,7 @@ def _framing(
             del values["framing"]
             values["layout"] = "body" if values.get("checksum", "none") == "none" else "body checksum"
         largest = max_payload if isinstance(max_payload, int) else 0
-        measures = [(each.layout.start, each.measure) for each in messages]
+        measures = [(each.layout.start, each.layout.measure) for each in messages]
         ends = MessageEnds(measures, max(_LEAST_LIMIT, _LIMIT_FACTOR * largest), side == "replies")
         table = FrameTable(values, order, largest, keys, extras[1] if extras else None, ends)
         starts = [row[0].literal for row in table.rows()]
@@ -141,7 +138,10 @@ def _framing(
                 " give its last field a size or a count"
             )
     if side == "replies" and built.max_payload is None:
-        built.idle_gap = built.idle_gap or _USUAL_GAP  # only a silence shows that a reply goes no further
+        # An acknowledgement may also be how a longer reply starts. Only a silence then tells the two apart.
+        short = (each.layout.start for each in messages if not each.layout.fields)
+        built.is_ambiguous = any(ends.size(payload, final=False) is None for payload in short)
+        built.idle_gap = built.idle_gap or _USUAL_GAP
     return built
 
 

@@ -209,21 +209,39 @@ class HostDecoder(SearchingDecoder):
             return None
         return event.payload if self._framing.trusts_sound_frames or self._is_message(event.payload) else None
 
-    def _whole_frame(self, data: bytes, at: int) -> Match | None:
-        framing = self._framing
+    def _frame_at(self, data: bytes, at: int, final: bool = False) -> Match | None:
         try:
-            spans = framing.spans_at(data, at)
+            spans = self._framing.spans_at(data, at, final)
         except BadHeader:
             return None
         if isinstance(spans, int) or at + spans.size > len(data) or spans.payload_size > self._largest:
             return None
-        frame = data[at : at + spans.size]
-        if framing.checksum_size and not framing.trusts_sound_frames:
+        payload = self._payload(data[at : at + spans.size], spans)
+        return None if payload is None else Match(at, at + spans.size, payload)
+
+    def _whole_frame(self, data: bytes, at: int) -> Match | None:
+        framing, match = self._framing, self._frame_at(data, at)
+        if match and framing.checksum_size and not framing.trusts_sound_frames:
+            frame = data[at : match.end]
             inner = framing.start_pattern.search(frame, 1)
             if inner and inner.start() <= console.text_end(frame):  # a frame there would end sooner, and win
                 return None
-        payload = self._payload(frame, spans)
-        return None if payload is None else Match(at, at + spans.size, payload)
+        return match
+
+    def idle(self) -> list[FrameEvent]:
+        self._end_messages()
+        return super().idle()
+
+    def flush(self) -> list[FrameEvent]:
+        self._end_messages()
+        return super().flush()
+
+    def _end_messages(self) -> None:
+        """Nothing more comes, so a message that might have been the start of a longer one is whole."""
+        for start in self._opening:
+            if match := self._frame_at(bytes(self._held), start, final=True):
+                self._matches.append(match)
+        self._matches.sort(key=lambda match: match.end)
 
     def _is_in_open_frame(self, at: int) -> bool:
         return any(start < at for frames in self._due.values() for start, _ in frames)
