@@ -1,15 +1,21 @@
-"""Decoding COBS and SLIP beside the `cobs` and `sliplib` packages, and how each decoder's time grows."""
+"""Decoding COBS, SLIP, MAVLink and UBX beside a package for each, and how each decoder's time grows."""
 
+import io
 import random
 import time
 import timeit
 from functools import partial
 
+import pyubx2
 import sliplib
 from cobs import cobs
+from pymavlink.dialects.v20 import common
 
 from benchmarks.measure import heading, row, spread
+from testbench.wire.frames import Direction
 from testbench.wire.framings.stock import build_framing
+from testbench.wire.loader import load_protocol
+from tests.wire.layouts import LAYOUTS
 from tests.wire.streams import BANNER, CHECKED, is_message, payloads, read
 
 ROUNDS = 5
@@ -47,6 +53,41 @@ def with_ours(framing, stream, judge=None):
     return payloads(read(framing.decoder(256 if judge else 4096, judge), stream, CHUNK))
 
 
+def mavlink_stream():
+    sender = common.MAVLink(None, srcSystem=1, srcComponent=1)
+    messages = [
+        common.MAVLink_heartbeat_message(2, 3, 81, 0, 4, 3),
+        common.MAVLink_attitude_message(1000, 0.1, -0.2, 1.5, 0.01, 0.02, 0.03),
+        common.MAVLink_global_position_int_message(1000, 473977420, 85455940, 488000, 1200, 3, -4, 5, 9000),
+        common.MAVLink_vfr_hud_message(12.5, 11.0, 90, 40, 488.0, 0.5),
+    ]
+    return b"".join(message.pack(sender) for message in messages) * 500
+
+
+def ubx_stream():
+    sizes = {"NAV-PVT": 92, "NAV-POSLLH": 28, "NAV-VELNED": 36, "NAV-DOP": 18}
+    messages = (
+        pyubx2.UBXMessage("NAV", name, pyubx2.GET, payload=RANDOM[:size]) for name, size in sizes.items()
+    )
+    return b"".join(message.serialize() for message in messages) * 100
+
+
+def with_pymavlink(stream):
+    parser = common.MAVLink(None)
+    return [
+        each for at in range(0, len(stream), CHUNK) for each in parser.parse_buffer(stream[at : at + CHUNK])
+    ]
+
+
+def with_pyubx2(stream):
+    return list(pyubx2.UBXReader(io.BytesIO(stream), parsebitfield=False))
+
+
+def with_description(protocol, stream):
+    found = payloads(read(protocol.decoder(Direction.TO_HOST, 4096), stream, CHUNK))
+    return [protocol.parse(payload, Direction.TO_HOST) for payload in found]
+
+
 def cpu_seconds(work, *arguments, number=5):
     return timeit.timeit(partial(work, *arguments), timer=time.process_time, number=number) / number
 
@@ -70,7 +111,21 @@ def main(wanted):
                 spread([SIZE / 1e6 / each for each in side], " MB/s") for side in zip(*times, strict=True)
             )
             row(name, *speeds, spread([theirs / ours for ours, theirs in times]))
+    heading("Decoding to fields", "Ours", "Peer's", "Ratio")
+    for name, make, peer in ("MAVLink", mavlink_stream, with_pymavlink), ("UBX", ubx_stream, with_pyubx2):
+        if wanted(name):
+            ours, stream = partial(with_description, load_protocol(name)), make()
+            assert (messages := len(ours(stream))) == len(peer(stream))
+            times = [(cpu_seconds(ours, stream), cpu_seconds(peer, stream)) for _ in range(ROUNDS)]
+            speeds = (
+                spread([messages / 1e3 / each for each in side], "k/s") for side in zip(*times, strict=True)
+            )
+            row(name, *speeds, spread([theirs / ours for ours, theirs in times]))
     heading("A host's decoder", "Ten times the noise takes this many times as long", "Ten times the text")
-    for name in filter(wanted, ("cobs", "slip", "hdlc", "length", "length-marked", "nmea", "modbus")):
+    names = "cobs", "slip", "hdlc", "length", "length-marked", "nmea", "modbus", "ubx", "xbee", "unframed"
+    for name in filter(wanted, names):
         units = RANDOM, BANNER * (4096 // len(BANNER))
-        row(name, *(spread([growth(CHECKED[name], unit) for _ in range(ROUNDS)]) for unit in units))
+        row(
+            name,
+            *(spread([growth((CHECKED | LAYOUTS)[name], unit) for _ in range(ROUNDS)]) for unit in units),
+        )

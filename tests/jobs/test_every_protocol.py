@@ -94,7 +94,8 @@ def write_layout(folder, name):
     checksum, frame = LAYOUTS[name]
     messages = MESSAGES
     if name == "no frames":
-        messages = messages.replace("text:str", "size:u8 text:str[size]")
+        messages = messages.replace("'S' text:str", "'S' size:u8 text:str[size]")
+        messages = messages.replace("'s' text:str", "'s' kept:u8 text:str[kept]")
     top = f'version = 2\nmax_payload = 64\nchecksum = "{checksum}"\n[frame]\n{frame}'
     (folder / "app.toml").write_text(top + messages)
     return "app.toml"

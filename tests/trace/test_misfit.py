@@ -4,6 +4,9 @@ import json
 
 import pytest
 
+from testbench import HandshakeError, Message
+from testbench.links.transports.simulated import SimulatorLink
+from testbench.protocols.base.simulator import MessageSimulator
 from testbench.protocols.described import loads
 from testbench.wire.damage import Damage, DamageKind
 
@@ -125,3 +128,47 @@ def test_a_device_with_another_checksum_than_its_host_is_at_fault(decode):
     sent = frames(description())
     sent[1::2] = frames(description(checksum='"crc-16/kermit"'))[1::2]
     assert decode(description(), a=capture(sent)).status == 1
+
+
+def layout(length="u8", checksum='"crc-16/xmodem"', keys=""):
+    frame = f'frame = {{ layout = "aa55 type:1 length:{length} body checksum"{keys} }}'
+    return f"version = 2\nchecksum = {checksum}\n{frame}{MESSAGES}"
+
+
+@pytest.mark.parametrize(
+    ("true", "advice"),
+    [
+        (layout(checksum='"fletcher-16/mod-256"'), 'sound with checksum = "fletcher-16/mod-256"'),
+        (layout(keys=', checksum_covers = "start..body"'), 'with frame.checksum_covers = "start..body"'),
+        (layout(keys=', length_counts = "body..checksum"'), 'frame.length_counts = "body..checksum"'),
+        (layout("u16le"), "sound with length:u16le in the layout"),
+        (layout("u16be", '"crc-32"'), 'checksum = "crc-32/iso-hdlc" and length:u16be in the layout'),
+        (
+            layout(checksum="{ width = 16, poly = 0x1021, init = 0xef4a, reflect = false, xorout = 0 }"),
+            "no stock checksum fits: look at the checksum",
+        ),
+        (layout().replace("length:u8", "length:u8 000000000000"), "look at the length"),
+    ],
+    ids=lambda text: "" if "\n" in text else text,
+)
+def test_a_layout_gets_the_same_advice(decode, true, advice):
+    decoded = decode(layout(), a=capture(frames(true)))
+    assert (decoded.status, decoded.texts("violation")) == (2, [])
+    assert advice in decoded.errors
+
+
+def test_a_device_that_sends_other_bytes_than_the_pings_reply_gets_it_too():
+    class Talker(MessageSimulator):
+        def feed(self, data):
+            self.send(Message("reply", "ping", {}))
+
+    protocol = loads(layout(), "app")
+    link = SimulatorLink(Talker(loads(layout(checksum='"crc-32"'), "app")))
+    with pytest.raises(HandshakeError, match='sound with checksum = "crc-32/iso-hdlc"'):
+        protocol.channel(link).start(0.3)
+
+
+def test_a_wire_that_both_ends_share_is_read_by_the_framing_of_each(decode_files):
+    decoded = decode_files("--protocol=msp", a=b"$M<\0\2\2$M>\4\2CLFL\3" * 3)
+    assert (decoded.status, decoded.texts("violation")) == (0, [])
+    assert len([text for text in decoded.texts("reply") if "CLFL" in text]) == 3

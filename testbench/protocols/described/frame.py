@@ -56,6 +56,8 @@ def read_framings(
         own = _table(f"frame.{side}", frame.get(side, {}), _FRAME_KEYS)
         values, keys = _merged(levels | {f"frame.{side}.": own})
         sent = [each for each in messages if (each.role is Role.REQUEST) == (side == "requests")]
+        if not values.keys() & {"framing", "layout"} and frame.keys() & set(_SIDES):
+            raise UsageError(f"frame.{side}: it has no layout and no framing; give one there, or for both")
         framings.append(_framing(values, keys, order, sent, side, table.get("max_payload")))
     is_shared = not frame and table["framing"] != "none"
     return framings[0], framings[0 if is_shared else 1]
@@ -97,7 +99,7 @@ def _framing(
 ) -> Framing:
     if "framing" not in values and "layout" not in values:
         if others := [key for key in values if key != "checksum"]:
-            raise UsageError(f"frame.layout: missing for {side}, though there is {keys[others[0]]}")
+            raise UsageError(f"frame.layout: missing, though there is {keys[others[0]]}")
         raise UsageError('framing: missing; add a line such as framing = "cobs", or a [frame] with a layout')
     is_unframed = values.get("framing") in ("none", {"kind": "none"})
     if "framing" in values:
