@@ -115,7 +115,8 @@ def main(wanted):
     for name, make, peer in ("MAVLink", mavlink_stream, with_pymavlink), ("UBX", ubx_stream, with_pyubx2):
         if wanted(name):
             ours, stream = partial(with_description, load_protocol(name)), make()
-            assert (messages := len(ours(stream))) == len(peer(stream))
+            messages = len(ours(stream))
+            assert messages == len(peer(stream))
             times = [(cpu_seconds(ours, stream), cpu_seconds(peer, stream)) for _ in range(ROUNDS)]
             speeds = (
                 spread([messages / 1e3 / each for each in side], "k/s") for side in zip(*times, strict=True)

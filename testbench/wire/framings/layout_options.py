@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 from testbench.errors import UsageError
 from testbench.wire import options
+from testbench.wire.markers import MarkerIndex
 
 
 def _table(key: str, value: object, names: Sequence[str]) -> Mapping[str, Any]:
@@ -81,27 +81,16 @@ class ChecksumExtras:
     """
 
     def __init__(self, messages: Iterable[tuple[Sequence[int | None], bytes]]) -> None:
-        tables: dict[tuple[int, ...], dict[Any, bytes]] = {}
-        self._default: bytes | None = None
-        sizes = set()
-        for marker, extra in messages:
-            sizes.add(len(extra))
-            if places := tuple(at for at, byte in enumerate(marker) if byte is not None):
-                tables.setdefault(places, {}).setdefault(itemgetter(*places)(marker), extra)
-            else:
-                self._default = extra
-        # Most protocols have their ids in one place, and so need one look.
-        ranked = sorted(tables, key=len, reverse=True)
-        self._tables = [(places[-1], itemgetter(*places), tables[places]) for places in ranked]
-        if self._default is None and sizes != {1}:
-            self._default = b""
+        ranked = sorted(
+            messages, key=lambda each: each[0].count(None) - len(each[0])
+        )  # most fixed bytes first
+        self._index = MarkerIndex(ranked)
+        self._of_unlisted = None if {len(extra) for _, extra in ranked} == {1} else b""
 
     def of(self, payload: bytes) -> bytes | None:
         """Return None for an unlisted message that must be taken to add a byte, since all others do."""
-        for last, key, table in self._tables:
-            if last < len(payload) and (extra := table.get(key(payload))) is not None:
-                return extra
-        return self._default
+        found = self._index.find(payload)
+        return found[0] if found else self._of_unlisted
 
 
 class MessageEnds(NamedTuple):
