@@ -26,6 +26,8 @@ GROUPS = {
     "kernels": [planted.KERNELS],
     "meter": _apart(planted.comparisons("m3")),
     "logger": _apart(planted.IN_LOGGER),
+    "updater": _apart(planted.BEHIND_LOGIN),
+    "raw": _apart(planted.UNDESCRIBED),
 }
 
 

@@ -61,7 +61,7 @@ _NO_GOAL = Goal(1, 0, 0, 0)  # no instruction has an odd address
 
 @dataclass(frozen=True)
 class Batch:
-    """What short cases share. Each is followed by the `steps`, of which the last is a ping."""
+    """What short cases share. Each is followed by the `steps`, of which the last is a ping, or empty."""
 
     start: MachineState
     steps: Sequence[bytes]

@@ -64,6 +64,7 @@ class Progress:
     boot: Any = None  # the part of `coverage` that came before the first request
     boot_assumptions: tuple[str, ...] = ()  # likewise, of `assumptions`
     observed: Observed = field(default_factory=Observed)
+    doubt: str = ""  # as `RequestSender.doubt`
 
 
 def _pickled(progress: Progress) -> bytes:
@@ -164,6 +165,7 @@ class _FuzzJob:
             self._boot,
             self._boot_assumptions,
             fuzzer.runner.rig.observed,
+            fuzzer.runner.sender.doubt() if fuzzer.cases else "",
         )
         write_atomically(self.progress_file, _pickled(progress))
 
@@ -191,6 +193,7 @@ def _total(jobs: list[_FuzzJob], failed: set[int], protocol: WireProtocol) -> Pr
         total.calls += part.calls
         total.assumptions = tuple(dict.fromkeys(total.assumptions + part.assumptions))
         total.boot_assumptions = part.boot_assumptions
+        total.doubt = total.doubt or part.doubt
         total.observed |= part.observed
         total.done &= part.done or index in failed
     return total

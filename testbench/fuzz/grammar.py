@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from testbench.fuzz.case_runner import CaseRunner
 
 MAX_ACTIONS = 12  # of a case
+_MOST_PARTS = 32  # into which shrinking cuts a sequence
 EDGES = sorted(
     {
         sign * 2**bits + step
@@ -39,6 +40,14 @@ def shorter(items: Any) -> Iterator[Any]:
     """Some starts of a sequence, the shortest first."""
     for size in sorted({0, len(items) // 2, len(items) * 3 // 4, len(items) - 1} - {-1, len(items)}):
         yield items[:size]
+
+
+def without_a_part(items: Any) -> Iterator[Any]:
+    """What matters in a sequence may be anywhere, as in a list of options. The largest parts go first."""
+    size = len(items) // 2
+    while size and len(items) <= size * _MOST_PARTS:
+        yield from (items[:at] + items[at + size :] for at in range(0, len(items), size))
+        size //= 2
 
 
 class Lacking(Forbidden):
@@ -131,6 +140,10 @@ class RequestSender:
     def require(self, name: str) -> None:
         """Raises `UsageError` unless the device has this name from `--call`."""
 
+    def doubt(self) -> str:
+        """Why the cases so far may have tested nothing, though none failed. Empty if they have."""
+        return ""
+
     def resolve(self, body: bytes) -> bytes:
         """The body for this device. Raises `Lacking` if the device did not give what it needs."""
         return body
@@ -168,6 +181,7 @@ class Grammar(ABC):
     setting: Topics that set the stage for a bug or show its effect, far more often than they cause it.
     session_start: What an action with no body does, in words.
     has_known_constants: Whether the generator knows all that firmware compares, outside the user's functions.
+    is_raw: Whether a body is any bytes, with no framing around it, no ping after it and no reply to judge.
     callee: What `--call` names. Only a function can have a signature.
     """
 
@@ -176,6 +190,7 @@ class Grammar(ABC):
     setting: Collection[str] = ()
     session_start = "a ping"
     has_known_constants = False
+    is_raw = False
     callee = "function"
 
     @abstractmethod
@@ -195,6 +210,22 @@ class Grammar(ABC):
     def strings(self, body: bytes) -> list[String]:
         """The parts that the solver may lengthen or cut, to pass a `strcmp` or a check of a size."""
         return [String(body, bytes)]
+
+    def searchable(self, body: bytes) -> bytes:
+        """The body with each value as the firmware will have it, in the same place. `mended` undoes this."""
+        return body
+
+    def mended(self, body: bytes, changed: bytes) -> bytes:
+        """`changed`, which is `body` with a value written into it, with what no framing mends put right."""
+        return changed
+
+    def guesses(self, body: bytes) -> Iterator[bytes]:
+        """Bodies that may get further than a new one, where no comparison would show the way."""
+        return iter(())
+
+    def clearer(self, body: bytes) -> Iterator[bytes]:
+        """Bodies to take in place of a new one if they do the same, since changes to them stay sound."""
+        return iter(())
 
     def sender(self, rig: Rig) -> RequestSender:
         return RequestSender(self, rig)

@@ -57,6 +57,8 @@ def replay(
     if failure and (failure.clause == finding.clause or not protocol.is_advisory(failure.clause)):
         return failure
     _require_sent(finding, verdict, link.traits.name)
+    if doubt := runners[0].sender.doubt():
+        raise NotReplayed(doubt)
     _require_same_fit(finding, runners[0].rig)
     return None
 

@@ -86,7 +86,7 @@ class FuzzReport:
             return "a failure did not repeat, so the device is neither cleared nor blamed; check the line"
         if 0 < progress.cases <= progress.unsupported.total():
             return "the emulator could not follow any of the cases"
-        if doubt := progress.observed.doubt():
+        if doubt := progress.doubt or progress.observed.doubt():
             return doubt
         if self.campaign.settings.plan.strict and (refused := progress.observed.never_accepted):
             return f"--strict does not pass, since the device never accepted {', '.join(refused)}"

@@ -13,6 +13,7 @@ from testbench.fuzz.case_runner import CaseRunner
 from testbench.fuzz.fuzzer import Fuzzer, Plan
 from tests.builds import built
 from tests.emulator.firmwares import LOGGER, METER, logger, meter, ring
+from tests.fuzz.firmwares import UPDATER, keyed, updater
 from tests.fuzz.kernels import PLANTED, USER, signatures
 from tests.fuzz.searches import first_success
 
@@ -21,7 +22,7 @@ from tests.fuzz.searches import first_success
 class Bug:
     build: Callable[[], Path]
     cause: str = ""  # a pattern that its finding's cause must hold
-    protocol: Path | None = None
+    protocol: Path | str | None = None
     calls: tuple[str, ...] = ()
 
     def open(self):
@@ -82,6 +83,27 @@ IN_LOGGER = _defined(
     SHARED_SCRATCH="race .* on scratch",
     RING_INDEX="race .* on (head|tail)",
 )
+BEHIND_LOGIN = _defined(
+    updater,
+    UPDATER,
+    "m3",
+    EMPTY_IMAGE="crash in finish",
+    LAST_SLOT="crash in begin",
+    SECOND_LEVEL="crash in calibrate",
+)
+
+
+def _undescribed(*flags):
+    return Bug(
+        partial(keyed, "m3", "-DBUG=CRASH", *(f"-D{flag}" for flag in flags)), "crash in service", "raw"
+    )
+
+
+UNDESCRIBED = {
+    " ".join([framing, *check]): _undescribed(framing, *check)
+    for framing in ("COBS", "LENGTH_PREFIX")
+    for check in ((), ("TABLE",), ("RESIDUE", "POLLED"), ("OWN_CRC",), ("OWN_CRC", "TABLE", "POLLED"))
+}
 
 
 def hunt(wanted, out, seed, guided=True, is_over=lambda seconds, fuzzer: fuzzer.cases > 1000):

@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from testbench.emulator.instruments import CONSTANT, RANGE, Comparison, Goal
-from testbench.fuzz.guided.places import numbers
+from testbench.fuzz.grammar import Grammar
+from testbench.fuzz.guided.places import Place, numbers
 from testbench.fuzz.guided.snapshot_chain import SnapshotChain
 
 _TESTS = 2  # of one comparison
@@ -15,9 +16,16 @@ _COVERED = 3  # bytes that must each change a value, for it to count as their ch
 
 
 class Checksums:
-    def __init__(self) -> None:
-        self._sites: set[tuple[int, int]] = set()
+    def __init__(self, grammar: Grammar) -> None:
+        self._grammar = grammar
+        self._sites: dict[
+            tuple[int, int], tuple[int, int]
+        ] = {}  # how far it stood from the start and the end
         self._tests: Counter[tuple[int, int]] = Counter()
+
+    def forget_tests(self) -> None:
+        """A body may have been unfit to show a checksum."""
+        self._tests.clear()
 
     def __bool__(self) -> bool:
         return bool(self._sites)
@@ -37,10 +45,12 @@ class Checksums:
             sides = [(each.left, each.right) for each in traced if (each.pc, each.caller) == site]
             return any(goal.value in pair for pair in sides) and (goal.value, goal.value) not in sides
 
+        # Raw bytes have been trimmed, so the first frame that is sound may be as short as one can be.
+        covered = 1 if self._grammar.is_raw else _COVERED
         for first, step in (span.stop, 1), (span.start - 1, -1), (len(body) - 1, -1):
-            offsets = range(first, first + _COVERED * step, step)
+            offsets = range(first, first + covered * step, step)
             if all(0 <= each < len(body) and each not in span and is_covered(each) for each in offsets):
-                self._sites.add(site)
+                self._sites[site] = span.start, len(body) - span.start
                 return
 
     def _of_checksums(self, traced: list[Comparison]) -> Iterator[Comparison]:
@@ -53,15 +63,25 @@ class Checksums:
     def mended(self, snapshots: SnapshotChain, at: int, last: int, body: bytes) -> bytes:
         """One that covers another is checked first, and is spoilt again when the inner one is mended."""
         for _ in range(2 * len(self._sites) - 1):
-            sides = [(each.left, each.right) for each in self._of_checksums(snapshots.trace(at, last, body))]
-            choices = (
-                place.write(wanted)
-                for left, right in reversed(sides)
-                if left != right
-                for have, wanted in ((left, right), (right, left))
-                for place in numbers(body, have, wanted)
-            )
-            if (better := next(choices, None)) is None:
+            compared = [*self._of_checksums(snapshots.trace(at, last, body))][::-1]
+            choices = (self._with_right_value(body, each) for each in compared if each.left != each.right)
+            if (better := next(filter(None, choices), None)) is None:
                 break
-            body = better
+            body = self._grammar.mended(body, better)
         return body
+
+    def _with_right_value(self, body: bytes, wrong: Comparison) -> bytes | None:
+        """A byte of a checksum may stand in other places too, so the one nearest to its usual place counts."""
+        from_start, from_end = self._sites[wrong.pc, wrong.caller]
+
+        def distance(choice: tuple[Place, int]) -> int:
+            at = choice[0].span.start
+            return min(abs(at - from_start), abs(len(body) - at - from_end))
+
+        body = self._grammar.searchable(body)
+        sides = (wrong.left, wrong.right), (wrong.right, wrong.left)
+        choices = [(place, wanted) for have, wanted in sides for place in numbers(body, have, wanted)]
+        if not choices:
+            return None
+        place, wanted = min(choices, key=distance)
+        return place.write(wanted)

@@ -37,6 +37,7 @@ from testbench.fuzz.guided.places import with_largest_lengths
 from testbench.fuzz.guided.snapshot_chain import Candidate, SnapshotChain, Tally, plain
 from testbench.fuzz.guided.solver import EARLIER, ComparisonSolver
 from testbench.fuzz.guided.timing import Timings
+from testbench.fuzz.guided.trimming import Trimmer
 from testbench.fuzz.tuning import TUNING
 
 
@@ -50,8 +51,15 @@ _SHARES = {
     Activity.COMPARISONS: TUNING.comparison_share,
     Activity.TIMINGS: TUNING.timing_share,
 }
+# With no reply to judge, a conversation sees little that a short case does not.
+_RAW_SHARES = _SHARES | {
+    Activity.CONVERSATIONS: TUNING.short_case_share,
+    Activity.SHORT_CASES: TUNING.conversation_share,
+    Activity.TIMINGS: TUNING.short_case_share,
+}
 _WATCHED = Activity.COMPARISONS, Activity.TIMINGS
 _BATCH, _BATCH_INSTRUCTIONS = 256, 3_000_000  # at most, for the short cases from one chain of snapshots
+_GUESS_INSTRUCTIONS = 20_000_000  # at most, for the grammar's guesses at one new case
 _LENGTHS = 16  # of those, at most, have a length at its largest
 _SEQUELS = 64  # requests that are tried after a new case
 _FOLLOW_UPS = 3  # runs of other requests that are solved after a case which may have stored a value
@@ -91,11 +99,13 @@ class GuidedSearch:
         self._storing: list[Case] = []
         self._requests: dict[bytes, None] = {}  # the last of each new case, in order
         self._solved_again = 0
+        self._trimmer = Trimmer(runner.grammar)
         self._timings = Timings(runner, rng)
         self._timed: deque[Case] = deque()
         self._activity = Activity.CONVERSATIONS
         self._credit = dict.fromkeys(Activity, 0.0)
-        self._credit[self._activity] = _TURN * _SHARES[self._activity]
+        self._shares = _RAW_SHARES if runner.grammar.is_raw else _SHARES
+        self._credit[self._activity] = _TURN * self._shares[self._activity]
         self._charged = self._work()
         runner.prepare()
         self._booted, self._exceptions = self._instruments.instructions, self._instruments.exceptions
@@ -158,7 +168,7 @@ class GuidedSearch:
             if is_possible or activity is Activity.CONVERSATIONS:
                 is_routine = activity is Activity.COMPARISONS and not self._has_much_to_solve()
                 divisor = TUNING.routine_divisor if is_routine else 1
-                self._credit[activity] += _TURN * _SHARES[activity] / divisor
+                self._credit[activity] += _TURN * self._shares[activity] / divisor
         self._instruments.watch(self._activity in _WATCHED)
         return self._activity
 
@@ -224,6 +234,9 @@ class GuidedSearch:
         elif self._unsolved and rng.random() < TUNING.solve_unsolved:
             entry = heappop(self._unsolved)
             snapshots = SnapshotChain(self._runner, entry.case, self.tally)
+            if self._runner.grammar.is_raw and entry.turns == 1 and snapshots.bodies:
+                entry = entry._replace(case=self._trim_and_guess(snapshots))
+                snapshots = SnapshotChain(self._runner, entry.case, self.tally)
             if not self._solve(snapshots, False, entry.turns):
                 growth = 2 if self._solver.is_amid_a_chain(snapshots) else 4
                 cost = growth * max(entry.cost, self._instruments.instructions - self._booted)
@@ -238,6 +251,15 @@ class GuidedSearch:
             case = case if thorough else self._continued(case)
             self._solve(SnapshotChain(self._runner, case, self.tally), thorough, 2)
         return self._candidates()
+
+    def _trim_and_guess(self, snapshots: SnapshotChain) -> Case:
+        last, body = len(snapshots.bodies) - 1, self._trimmer.trimmed(snapshots)
+        case = tuple(map(Action, (*snapshots.bodies[:last], body)))
+        if body != snapshots.bodies[last]:
+            self._corpus.add(case)
+        most = _GUESS_INSTRUCTIONS // (1 + snapshots.instructions[last])
+        snapshots.run(last, last, list(islice(self._runner.grammar.guesses(body), most)))
+        return case
 
     def _continued(self, case: Case) -> Case:
         """The end of the case is kept near enough to the requests after it for the solver to look there."""

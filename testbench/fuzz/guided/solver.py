@@ -103,7 +103,7 @@ class ComparisonSolver:
 
     def __init__(self, grammar: Grammar, rng: random.Random) -> None:
         self.searches = 0
-        self.checksums = Checksums()
+        self.checksums = Checksums(grammar)
         self._thorough = False
         self._grammar, self._rng = grammar, rng
         self._kept: dict[int, set[int]] = {}
@@ -117,6 +117,7 @@ class ComparisonSolver:
         self._passed: set[tuple[int, ...]] = set()
         self._spent: dict[tuple[int, ...], float] = defaultdict(float)
         self._allowance: float = _ALLOWANCE
+        self.checksums.forget_tests()
 
     def is_amid_a_chain(self, snapshots: SnapshotChain) -> bool:
         """Whether its time ran out while comparisons of the last request were still being passed."""
@@ -149,7 +150,8 @@ class ComparisonSolver:
 
     def _source(self, step: _Step) -> tuple[_Step, Places]:
         follow = step.place.span.stop if step.place else -1
-        return step, Places(step.body, self._grammar.strings(step.body), step.fixed, follow, self._thorough)
+        body, strings = self._grammar.searchable(step.body), self._grammar.strings(step.body)
+        return step, Places(body, strings, step.fixed, follow, self._thorough)
 
     def _follow(self, snapshots: SnapshotChain, last: int, step: _Step) -> list[_Step]:
         """The end of a long chain is kept even with no new edge: it may have set a flag without a branch."""
@@ -201,7 +203,7 @@ class ComparisonSolver:
                 site = pc, caller, streak, source.at == last, bool(step.place)
                 if self._spent[site] >= self._allowance:
                     continue
-                mend = partial(self.checksums.mended, snapshots, source.at, last) if has_checksum else bytes
+                mend = partial(self._mended, snapshots, source, last, has_checksum)
                 price = 0.0
                 for goal, found in self._goals(step, places, comparison, is_own=source.at == last):
                     price = max(price, _FAILED_BRANCH if found else _NO_PLACE)
@@ -218,6 +220,12 @@ class ComparisonSolver:
                 self._spent[site] += price
                 if price and is_over():
                     return
+
+    def _mended(
+        self, snapshots: SnapshotChain, source: _Step, last: int, has_checksum: bool, changed: bytes
+    ) -> bytes:
+        body = self._grammar.mended(source.body, changed)
+        return self.checksums.mended(snapshots, source.at, last, body) if has_checksum else body
 
     def _goals(
         self, step: _Step, places: Places, comparison: Comparison, is_own: bool

@@ -1,15 +1,17 @@
 // Runs many short cases from one snapshot, and says which of them deserve a closer look.
 //
 // It knows nothing of frames. A case is some bytes, then the batch's shared steps, of which the last must be
-// answered. What the answers say is for Python to judge, when it plays a case again.
+// answered. What the answers say is for Python to judge, when it plays a case again. An empty last step means
+// that there is no ping: each step then lasts until the firmware is idle, which is all that is asked of it.
 #include "internal.h"
 
 static bool is_silence(Exit exit) {
     return exit == EXIT_TIMEOUT || exit == EXIT_IDLE || exit == EXIT_STUCK;
 }
 
-// Until the firmware has taken the bytes, and has answered or has been idle for `silence` cycles.
-static Exit deliver(Core *core, const uint8_t *bytes, uint32_t size, uint64_t silence, uint64_t end) {
+// Until the firmware has taken the bytes, and has been idle for `silence` cycles or has given a reply.
+static Exit deliver(Core *core, const uint8_t *bytes, uint32_t size, uint64_t silence, uint64_t end,
+                    bool ends_at_reply) {
     Controls *controls = &core->controls;
     Status *status = &core->state.status;
     controls->input = bytes;
@@ -22,7 +24,7 @@ static Exit deliver(Core *core, const uint8_t *bytes, uint32_t size, uint64_t si
         controls->output_size = 0;
         controls->slice = end - earlier(end, status->instructions);
         exit = core_run(core);
-    } while (exit == EXIT_OUTPUT && line_is_busy(core));
+    } while (exit == EXIT_OUTPUT && (line_is_busy(core) || !ends_at_reply));
     return exit;
 }
 
@@ -43,18 +45,22 @@ static uint8_t run_case(Core *core, const Batch *batch, const uint8_t *bytes, ui
     start_comparisons(core);
     const uint64_t end = core->state.status.instructions + batch->limit;
     Exit exit = EXIT_OUTPUT;
-    for (uint32_t step = 0; step <= batch->shared && (exit == EXIT_OUTPUT || is_silence(exit)); step++) {
+    const bool has_ping = batch->sizes[batch->count + batch->shared - 1];
+    for (uint32_t step = 0; step < batch->shared + has_ping && (exit == EXIT_OUTPUT || is_silence(exit));
+         step++) {
         if (step) {
             bytes = step == 1 ? shared : bytes + size;
             size = batch->sizes[batch->count + step - 1];
         }
         core->controls.lets_time_pass = batch->has_gaps && step < batch->shared;
         core->watch.compares = step + 1 == batch->shared;
-        exit = deliver(core, bytes, size, step == batch->shared ? batch->last_silence : batch->silence, end);
+        exit = deliver(core, bytes, size, step == batch->shared ? batch->last_silence : batch->silence, end,
+                       has_ping);
     }
     core->watch.compares = core->controls.lets_time_pass = false;
     const uint8_t reached = core->watch.reached ? OUTCOME_GOAL : 0;
-    if (exit != EXIT_OUTPUT) return reached | (is_new_stop(core, exit) ? OUTCOME_STOP : 0);
+    if (has_ping ? exit != EXIT_OUTPUT : !is_silence(exit))
+        return reached | (is_new_stop(core, exit) ? OUTCOME_STOP : 0);
     const uint32_t edges = core->controls.edges_reached;
     if (!core_new_edges(core)) return reached;
     return reached | (core->controls.edges_reached != edges ? OUTCOME_EDGE : OUTCOME_COUNT);
