@@ -107,6 +107,10 @@ class Instruments:
         """How many different blocks of code have run so far."""
         return int(self._controls.blocks_reached)
 
+    def block_counts(self) -> dict[tuple[int, int], int]:
+        """How often each block has run so far, by its address and its size."""
+        return self._machine.block_counts()
+
     @property
     def work(self) -> tuple[int, int]:
         """The instructions of all runs so far, and how often Unicorn was started for them."""

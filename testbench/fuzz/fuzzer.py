@@ -152,6 +152,8 @@ class Fuzzer:
             self._candidates += search.short_cases()
         elif activity is Activity.COMPARISONS:
             self._candidates += search.comparisons()
+        elif activity is Activity.SEQUENCES:
+            self._candidates += search.sequences()
         else:
             if case := search.timed_case():
                 self._hold(case, may_go_on)

@@ -224,7 +224,7 @@ class Grammar(ABC):
         return iter(())
 
     def clearer(self, body: bytes) -> Iterator[bytes]:
-        """Bodies to take in place of a new one if they do the same, since changes to them stay sound."""
+        """Readings of an ambiguous body. The one that behaves most like it is taken in its place."""
         return iter(())
 
     def sender(self, rig: Rig) -> RequestSender:

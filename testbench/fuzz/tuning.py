@@ -19,15 +19,15 @@ class Tuning:
     conversation_share: int = 4  # only these are judged, and only these damage frames
     short_case_share: int = 1  # they are so cheap that this is still most of the cases
     comparison_share: int = 5  # what lies behind a key is reached in no other way
+    sequence_share: int = 2  # each new start is tried with every known request
     timing_share: int = 2  # one conversation tries only one moment
-    routine_divisor: int = 5  # of the comparisons' share, while there is nothing new to solve
+    routine_divisor: int = 5  # of the share of comparisons or of sequences, while nothing new waits
 
     # Placed interrupts.
     time_new_case: float = 0.7  # new code has instructions that no interrupt has come before
     time_corpus_case: float = 0.5  # or else a generated one, since a race needs no new coverage
 
     # Short cases.
-    follow_new_case: float = 0.7  # it may have unlocked something, which only another request shows
     keep_later_requests: float = 0.2  # they may act on what the changed one stored, but each costs time
     other_value: float = 0.1  # and not other bytes; conversations already try values
     stack_mutations: float = 0.3  # on the last body, for bugs that need two changes

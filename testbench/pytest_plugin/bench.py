@@ -13,8 +13,8 @@ from testbench.links.base import Link, LinkWrapper, start_afresh
 from testbench.links.channel import DEFAULT_TIMEOUT
 from testbench.pytest_plugin import COVERAGE, POOL
 from testbench.pytest_plugin.pool import find_target, own_board
-from testbench.pytest_plugin.raw_replay import RawReplayLink
 from testbench.targets.options import TargetKind, duration
+from testbench.trace.scripted import ByteReplayLink
 
 if TYPE_CHECKING:
     from testbench.emulator.control import Emulator
@@ -95,7 +95,7 @@ class Bench:
                 if below := sorted(path.parent.glob(f"*/{capture}")):
                     raise UsageError(f"these captures are of several targets; try replay:{below[0].parent}")
                 raise UsageError(f"this test has no capture at {path}; make one with --testbench-record")
-        return RawReplayLink(path) if raw else replace(self.target, address=str(path)).open()
+        return ByteReplayLink(path) if raw else replace(self.target, address=str(path)).open()
 
     def _restore(self, link: Link) -> None:
         if link.traits.resettable:

@@ -6,11 +6,12 @@ Theory of operation. The fuzzer asks `activity` whose turn it is, and then does 
     CONVERSATIONS   a generated or mutated case, through the rig         a result
     SHORT_CASES     a batch of bodies for one request, from a snapshot   candidates
     COMPARISONS     one case, traced and changed by the solver           candidates
+    SEQUENCES       a batch of requests after a sequence, from a snapshot candidates
     TIMINGS         a case with an interrupt placed, through the rig     a result
 
 Only the rig judges. A candidate is a short case that stopped the firmware, reached new code or passed a
 comparison, and the fuzzer plays it as a conversation before anything else. If that confirms a new edge or a
-passed comparison, the case comes back through `add`, and joins three queues: to be solved, to be followed by
+passed comparison, the case comes back through `add`, is trimmed, and joins three queues: to be solved, to be a start for
 other requests, and to have interrupts placed in it. So what one activity finds feeds all the others.
 
 The activities take turns by deficit round robin. Each round credits an activity with its share, and it runs
@@ -25,7 +26,7 @@ import random
 from collections import Counter, deque
 from enum import Enum
 from heapq import heappop, heappush
-from itertools import islice
+from itertools import count, islice
 from typing import NamedTuple
 
 from testbench.emulator.instruments import NEW_EDGE
@@ -36,19 +37,21 @@ from testbench.fuzz.grammar import MAX_ACTIONS, Generator
 from testbench.fuzz.guided.places import with_largest_lengths
 from testbench.fuzz.guided.snapshot_chain import Candidate, SnapshotChain, Tally, plain
 from testbench.fuzz.guided.solver import EARLIER, ComparisonSolver
+from testbench.fuzz.guided.starts import Starts
 from testbench.fuzz.guided.timing import Timings
 from testbench.fuzz.guided.trimming import Trimmer
 from testbench.fuzz.tuning import TUNING
 
 
 class Activity(Enum):
-    CONVERSATIONS, SHORT_CASES, COMPARISONS, TIMINGS = range(4)
+    CONVERSATIONS, SHORT_CASES, COMPARISONS, SEQUENCES, TIMINGS = range(5)
 
 
 _SHARES = {
     Activity.CONVERSATIONS: TUNING.conversation_share,
     Activity.SHORT_CASES: TUNING.short_case_share,
     Activity.COMPARISONS: TUNING.comparison_share,
+    Activity.SEQUENCES: TUNING.sequence_share,
     Activity.TIMINGS: TUNING.timing_share,
 }
 # With no reply to judge, a conversation sees little that a short case does not.
@@ -57,11 +60,10 @@ _RAW_SHARES = _SHARES | {
     Activity.SHORT_CASES: TUNING.conversation_share,
     Activity.TIMINGS: TUNING.short_case_share,
 }
-_WATCHED = Activity.COMPARISONS, Activity.TIMINGS
+_WATCHED = Activity.COMPARISONS, Activity.SEQUENCES, Activity.TIMINGS
 _BATCH, _BATCH_INSTRUCTIONS = 256, 3_000_000  # at most, for the short cases from one chain of snapshots
 _GUESS_INSTRUCTIONS = 20_000_000  # at most, for the grammar's guesses at one new case
 _LENGTHS = 16  # of those, at most, have a length at its largest
-_SEQUELS = 64  # requests that are tried after a new case
 _FOLLOW_UPS = 3  # runs of other requests that are solved after a case which may have stored a value
 _CALL_PRIORITY = 32  # a case that ends in one of the user's functions counts as up to so much cheaper
 _FIRST_CALLS = 3  # of each function, which are solved whether or not they reach new code
@@ -92,14 +94,16 @@ class GuidedSearch:
         self._instruments = runner.instruments
         self._solver = ComparisonSolver(runner.grammar, rng)
         self._unsolved: list[_Unsolved] = []
+        self._numbers = count()
         self._calls: Counter[tuple[str, bool] | None] = Counter()  # in which the new cases have ended
         self._new: list[Case] = []
-        self._unfollowed: list[Case] = []
+        self._starts = Starts(runner, generator, rng, self.tally)
         self._untimed: deque[Case] = deque()
         self._storing: list[Case] = []
-        self._requests: dict[bytes, None] = {}  # the last of each new case, in order
         self._solved_again = 0
-        self._trimmer = Trimmer(runner.grammar)
+        self._trimmer = Trimmer(runner, self.tally)
+        self._untrimmed: deque[tuple[Case, bool]] = deque()
+        self._trimmed: set[Case] = set()
         self._timings = Timings(runner, rng)
         self._timed: deque[Case] = deque()
         self._activity = Activity.CONVERSATIONS
@@ -131,17 +135,41 @@ class GuidedSearch:
         `call` is the function that its last request ran, and whether that accepted it. Each function's first
         result is solved at once, and its later ones ever later, so that no function holds up the rest.
         """
+        # A case with calls keeps its length, since what its requests upload shows in no trace.
+        if self._runner.grammar.has_known_constants:
+            call = call if case == plain(case) else None  # without its damage, it may not get as far
+            weight = min(self._calls[call] + (not call[1]), _CALL_PRIORITY) if call else _CALL_PRIORITY
+            self._calls[call] += 1
+            self._queue(case, has_new_edge, (self._instruments.instructions - self._booted) * weight)
+        else:
+            self._calls[call] += 1
+            self._untrimmed.append((case, has_new_edge))
+
+    def _queue(self, case: Case, has_new_edge: bool, cost: int) -> None:
         self._new.append(case)
         if not has_new_edge:
             self._storing += [case] * _FOLLOW_UPS
-        call = call if case == plain(case) else None  # without its damage, it may not get as far
-        weight = min(self._calls[call] + (not call[1]), _CALL_PRIORITY) if call else _CALL_PRIORITY
-        self._calls[call] += 1
-        cost = (self._instruments.instructions - self._booted) * weight
-        heappush(self._unsolved, _Unsolved(cost, -len(self._corpus), 1, case))
-        self._unfollowed.append(case)
+        heappush(self._unsolved, _Unsolved(cost, -next(self._numbers), 1, case))
+        self._starts.add(case, has_new_edge)
         self._untimed.append(case)
-        self._requests.update((action.packet, None) for action in case[-1:] if action.packet)
+
+    def _trim(self, found: Case, has_new_edge: bool) -> None:
+        for case in self._trimmer.trimmed(found):
+            if case in self._trimmed:
+                continue
+            self._trimmed.add(case)
+            if case != found:
+                self._corpus.add(case)
+            snapshots = SnapshotChain(self._runner, case, self.tally)
+            self._queue(case, has_new_edge, sum(snapshots.instructions) * _CALL_PRIORITY)
+            if has_new_edge and snapshots.bodies:
+                last, most = (
+                    len(snapshots.bodies) - 1,
+                    _GUESS_INSTRUCTIONS // (1 + snapshots.instructions[-1]),
+                )
+                snapshots.run(
+                    last, last, [*islice(self._runner.grammar.guesses(snapshots.bodies[last]), most)]
+                )
 
     def _work(self) -> tuple[float, int]:
         """So far: all but the firmware's instructions, and their number."""
@@ -153,10 +181,24 @@ class GuidedSearch:
         work, instructions = (new - old for new, old in zip(self._work(), start, strict=True))
         return work + instructions * (_WATCHED_INSTRUCTION if self._activity in _WATCHED else _INSTRUCTION)
 
-    def _has_much_to_solve(self) -> bool:
-        if self._runner.grammar.has_known_constants and not self._runner.sender.calls:
-            return False
-        return bool(self._unsolved or self._storing)
+    def _has_unknown_code(self) -> bool:
+        return not self._runner.grammar.has_known_constants or bool(self._runner.sender.calls)
+
+    def _share(self, activity: Activity) -> float:
+        share: float = self._shares[activity]
+        has_queue = self._untrimmed or self._unsolved or self._storing
+        match activity:
+            case Activity.CONVERSATIONS:
+                return share
+            case Activity.TIMINGS:
+                return share if self._takes_interrupts else 0
+            case Activity.SEQUENCES if not self._starts:
+                return 0
+            case Activity.SEQUENCES if not (self._starts.has_untried and self._has_unknown_code()):
+                share /= TUNING.routine_divisor
+            case Activity.COMPARISONS if not (has_queue and self._has_unknown_code()):
+                share /= TUNING.routine_divisor
+        return share if self._corpus else 0
 
     def activity(self) -> Activity:
         """Whose turn it is. One that has overdrawn its credit waits until later rounds have made it up."""
@@ -164,11 +206,7 @@ class GuidedSearch:
         self._charged = self._work()
         while self._credit[self._activity] <= 0:
             self._activity = activity = Activity((self._activity.value + 1) % len(Activity))
-            is_possible = self._takes_interrupts if activity is Activity.TIMINGS else bool(self._corpus)
-            if is_possible or activity is Activity.CONVERSATIONS:
-                is_routine = activity is Activity.COMPARISONS and not self._has_much_to_solve()
-                divisor = TUNING.routine_divisor if is_routine else 1
-                self._credit[activity] += _TURN * self._shares[activity] / divisor
+            self._credit[activity] += _TURN * self._share(activity)
         self._instruments.watch(self._activity in _WATCHED)
         return self._activity
 
@@ -187,23 +225,15 @@ class GuidedSearch:
         return self._timed.popleft() if self._timed else None
 
     def short_cases(self) -> list[Candidate]:
-        """One batch: what may follow a new case, or else a request of the corpus, mutated."""
-        if self._unfollowed and self._rng.random() < TUNING.follow_new_case:
-            self._follow(self._unfollowed.pop())
-        else:
-            self._mutate(self._corpus.choose())
+        """One batch: a request of the corpus, mutated."""
+        self._mutate(self._corpus.choose())
         return self._candidates()
 
-    def _follow(self, case: Case) -> None:
-        """It may have unlocked something, which only another request shows."""
-        rng, grammar = self._rng, self._runner.grammar
-        snapshots = SnapshotChain(
-            self._runner, (*case[: MAX_ACTIONS - 1], Action(grammar.plainest)), self.tally
-        )
-        if snapshots.bodies:
-            known = list(self._requests)
-            bodies = rng.sample(known, min(len(known), _SEQUELS))
-            snapshots.run(len(snapshots.bodies) - 1, len(snapshots.bodies) - 1, bodies)
+    def sequences(self) -> list[Candidate]:
+        """One batch: requests after a sequence that may have unlocked or stored something."""
+        for case in self._starts.follow():
+            heappush(self._unsolved, _Unsolved(0, -next(self._numbers), 1, case))
+        return self._candidates()
 
     def _mutate(self, case: Case) -> None:
         rng, generator, checksums = self._rng, self._generator, self._solver.checksums
@@ -228,15 +258,14 @@ class GuidedSearch:
     def comparisons(self) -> list[Candidate]:
         """One case solved: the cheapest that has not been, or else any, with more requests after it."""
         rng = self._rng
-        if self._storing and (not self._unsolved or rng.random() < TUNING.solve_after_store):
+        if self._untrimmed:
+            self._trim(*self._untrimmed.popleft())
+        elif self._storing and (not self._unsolved or rng.random() < TUNING.solve_after_store):
             case = self._continued(self._storing.pop(rng.randrange(len(self._storing))))
             self._solve(SnapshotChain(self._runner, case, self.tally), False, 1)
         elif self._unsolved and rng.random() < TUNING.solve_unsolved:
             entry = heappop(self._unsolved)
             snapshots = SnapshotChain(self._runner, entry.case, self.tally)
-            if self._runner.grammar.is_raw and entry.turns == 1 and snapshots.bodies:
-                entry = entry._replace(case=self._trim_and_guess(snapshots))
-                snapshots = SnapshotChain(self._runner, entry.case, self.tally)
             if not self._solve(snapshots, False, entry.turns):
                 growth = 2 if self._solver.is_amid_a_chain(snapshots) else 4
                 cost = growth * max(entry.cost, self._instruments.instructions - self._booted)
@@ -251,15 +280,6 @@ class GuidedSearch:
             case = case if thorough else self._continued(case)
             self._solve(SnapshotChain(self._runner, case, self.tally), thorough, 2)
         return self._candidates()
-
-    def _trim_and_guess(self, snapshots: SnapshotChain) -> Case:
-        last, body = len(snapshots.bodies) - 1, self._trimmer.trimmed(snapshots)
-        case = tuple(map(Action, (*snapshots.bodies[:last], body)))
-        if body != snapshots.bodies[last]:
-            self._corpus.add(case)
-        most = _GUESS_INSTRUCTIONS // (1 + snapshots.instructions[last])
-        snapshots.run(last, last, list(islice(self._runner.grammar.guesses(body), most)))
-        return case
 
     def _continued(self, case: Case) -> Case:
         """The end of the case is kept near enough to the requests after it for the solver to look there."""

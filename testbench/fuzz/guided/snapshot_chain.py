@@ -19,6 +19,9 @@ from testbench.fuzz.case_runner import CaseRunner
 _LEAST_LIMIT = 300_000  # instructions after which a short case is taken for a hang
 _LIMIT_FACTOR = 10  # and this many times those of the case that it comes from
 
+# The blocks that have run, and each comparison with its caller and the side that was larger.
+Behaviour = set[tuple[int, ...]]
+
 
 class Candidate(NamedTuple):
     case: Case
@@ -46,7 +49,8 @@ class SnapshotChain:
     The runner must play nothing else while this is in use, since it fills in the placeholders.
 
     Attributes:
-        bodies: Of the requests that were sent and served, which are the ones that can be replaced.
+        case: The requests that were sent and served, which are the ones that can be replaced.
+        bodies: Of those.
         instructions: That the firmware has run for each of them.
     """
 
@@ -55,7 +59,7 @@ class SnapshotChain:
         self._runner, self._instruments, self._tally = runner, runner.instruments, tally
         rig, instruments = runner.rig, runner.instruments
         self._room = rig.capacity.promised - rig.protocol.header_size
-        self._case: Case = ()
+        self.case: Case = ()
         self._starts, self._frames = [], []
         self.instructions: list[int] = []
         runner.prepare()
@@ -67,17 +71,17 @@ class SnapshotChain:
                     before = instruments.instructions
                     runner.perform(action)
                     self.instructions.append(instruments.instructions - before)
-                    self._case += (action,)
+                    self.case += (action,)
                     self._starts.append(start)
                     self._frames.append(frame)
         except (ContractViolation, Unsupported):
-            tally.candidates.append(Candidate((*self._case, action), NEW_STOP))
+            tally.candidates.append(Candidate((*self.case, action), NEW_STOP))
             self._instruments.forget_edges()
         else:
             if outcome := self._instruments.novelty():
-                tally.candidates.append(Candidate(self._case, outcome))
+                tally.candidates.append(Candidate(self.case, outcome))
         tally.requests += len(rig.transcript.exchanges) + 1
-        self.bodies = [action.packet or b"" for action in self._case]
+        self.bodies = [action.packet or b"" for action in self.case]
         self._limit = _LEAST_LIMIT + _LIMIT_FACTOR * (instruments.instructions - began)
         self._ping = rig.frame(rig.ping(unlike=()))
 
@@ -99,7 +103,7 @@ class SnapshotChain:
         return indexes, frames
 
     def add_candidate(self, at: int, last: int, body: bytes, outcome: int) -> None:
-        case = self._case
+        case = self.case
         changed = (*case[:at], replace(case[at], packet=body), *case[at + 1 : last + 1])
         self._tally.candidates.append(Candidate(changed, outcome))
 
@@ -129,3 +133,11 @@ class SnapshotChain:
         if outcome:
             self.add_candidate(at, last, body, outcome)
         return comparisons
+
+    def behaviour(self, at: int, body: bytes) -> Behaviour:
+        """Of the firmware while it serves that body, in the place of the request at `at`."""
+        before = self._instruments.block_counts()
+        outcomes = {
+            (c.pc, c.caller, (c.left > c.right) - (c.left < c.right)) for c in self.trace(at, at, body)
+        }
+        return outcomes | {block for block, _ in self._instruments.block_counts().items() - before.items()}

@@ -63,6 +63,14 @@ class _Step(NamedTuple):
     goal: Goal = Goal(-_NEAR - 1, 0, 0, 0)
     kind: int = 0
     before: frozenset[Comparison] = frozenset()  # the trace of the body that it was made from
+    chain: tuple[
+        tuple[int, int, int], ...
+    ] = ()  # each comparison's instruction and value, and the bytes it fixed
+
+    @property
+    def secret_size(self) -> int:
+        """The bytes that the chain has fixed, but for repeats, such as those of a receiver's escape."""
+        return sum(size for _, _, size in set(self.chain))
 
     def is_other_half(self, comparison: Comparison) -> bool:
         """Where halves are compared with no branch between them, each must be passed again with the other."""
@@ -157,7 +165,7 @@ class ComparisonSolver:
         """The end of a long chain is kept even with no new edge: it may have set a flag without a branch."""
         _, places = source = self._source(step)
         deeper = list(self._deeper(snapshots, last, [source], lambda: False))[::-1]
-        is_end = len(step.fixed) >= _CHAIN and not any(each.fixed > step.fixed for each in deeper)
+        is_end = step.secret_size >= _CHAIN and not any(each.fixed > step.fixed for each in deeper)
         if is_end and self._is_kept(step.goal.pc, zlib.crc32(step.body)):
             for body in step.body, *places.ended():
                 snapshots.add_candidate(step.at, last, body, REACHED)
@@ -176,12 +184,14 @@ class ComparisonSolver:
             (each.pc, each.caller, each.history, each.left) for each in traced if each.left == each.right
         )
         self._traces.update({each.pc for each in traced})
+        repeats = Counter((pc, value) for pc, value, _ in step.chain)
         unequal = [
             each
             for each in (traced if self._thorough else _without_churn(traced))
             if each.left != each.right
             and (each not in step.before or step.is_other_half(each))
             and not (each.kind & CONSTANT and each.streak >= _REPEATS)
+            and repeats[each.pc, each.right] + repeats[each.pc, each.left] < _REPEATS + each.streak
         ]
         order = {pc: index for index, pc in enumerate(dict.fromkeys(each.pc for each in unequal))}
         return sorted(unequal, key=lambda each: (self._traces[each.pc], -order[each.pc]))
@@ -200,12 +210,13 @@ class ComparisonSolver:
         for comparison in self._open(step, traced):
             pc, caller, kind, streak = comparison.pc, comparison.caller, comparison.kind, comparison.streak
             for source, places in sources:
-                site = pc, caller, streak, source.at == last, bool(step.place)
+                is_own, is_wide = source.at == last, min(comparison.left, comparison.right) > 0xFF
+                site = pc, caller, streak, is_own, is_own or is_wide, bool(step.place)
                 if self._spent[site] >= self._allowance:
                     continue
                 mend = partial(self._mended, snapshots, source, last, has_checksum)
                 price = 0.0
-                for goal, found in self._goals(step, places, comparison, is_own=source.at == last):
+                for goal, found in self._goals(step, places, comparison, is_own):
                     price = max(price, _FAILED_BRANCH if found else _NO_PLACE)
                     if found and (
                         passed := self._try(snapshots, source.at, last, goal, found, comparison, mend)
@@ -213,9 +224,9 @@ class ComparisonSolver:
                         place, body = passed
                         self._passed.add(goal)
                         price = _ARITHMETIC_TRY if kind & _ARITHMETIC else _PASSED_BRANCH
-                        yield _Step(
-                            source.at, body, source.fixed.union(place.span), place, goal, kind, before
-                        )
+                        chain = *source.chain, (pc, goal.value, len(place.span))
+                        fixed = source.fixed.union(place.span)
+                        yield _Step(source.at, body, fixed, place, goal, kind, before, chain)
                         break
                 self._spent[site] += price
                 if price and is_over():
@@ -234,7 +245,9 @@ class ComparisonSolver:
         pc, caller, history, left, right, kind, _ = comparison
         for have, wanted in _sides(left, right, kind):
             goal = Goal(pc, caller, history, wanted)
-            is_done = goal in self._passed or self._tries[*goal, is_own] >= _TRIES
+            # Failures with the zero that a variable starts with say nothing of a value that has been stored.
+            tries = *goal, is_own, is_own or have > 0xFF
+            is_done = goal in self._passed or self._tries[tries] >= _TRIES
             if is_done and not step.is_other_half(comparison):
                 continue
             self.searches += 1
@@ -243,7 +256,7 @@ class ComparisonSolver:
             if kind & RANGE and step.place and 0 < pc - step.goal.pc <= _NEAR:
                 # A switch takes its lowest case from the value, and checks the range of what is left.
                 found.insert(0, Place(partial(_offset, step.place, step.goal.value - have), step.place.span))
-            self._tries[*goal, is_own] += bool(found)
+            self._tries[tries] += bool(found)
             yield goal, found
 
     def _try(
@@ -275,4 +288,14 @@ class ComparisonSolver:
         # With a conditional move there is no new edge, but a later request may act on what this one stored.
         if outcome == REACHED and goal.value > 1 and not kind & RANGE and self._is_kept(goal.pc, goal.value):
             snapshots.add_candidate(at, last, body, outcome)
+        # The largest value that a limit lets through may be stored too, as an index that is one too large.
+        if (
+            kind & RANGE
+            and kind & CONSTANT
+            and place.span
+            and goal.value > 1
+            and self._is_kept(goal.pc, goal.value)
+        ):
+            for value in goal.value, goal.value - 1:
+                snapshots.add_candidate(at, last, mend(place.write(value)), REACHED)
         return place, body

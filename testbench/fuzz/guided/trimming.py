@@ -1,15 +1,19 @@
-"""Cuts a burst of raw bytes down to those that did something new.
+"""Cuts a new case down to what it needs, before it is solved or used as a start.
 
-Chance puts a frame among other bytes. Only without those does it have a start, at which a length can be
+Chance finds new code amid other requests, which every later try would have to run again. So each request is
+traced, and one that does something new is kept with only the earlier ones without which it does not.
+
+Raw bytes are cut too. Only without the bytes around it does a frame have a start, at which a length can be
 looked for, and an end, at which a checksum can.
 """
 
 from collections.abc import Callable
 
-from testbench.fuzz.grammar import Grammar
-from testbench.fuzz.guided.snapshot_chain import SnapshotChain
+from testbench.fuzz.case import Action, Case
+from testbench.fuzz.case_runner import CaseRunner
+from testbench.fuzz.guided.snapshot_chain import Behaviour, SnapshotChain, Tally
 
-_Outcome = tuple[int, int, int]  # an instruction, its caller, and which side of its comparison was larger
+_LONGEST_HEAD = 4  # bytes of a frame that are looked for at the end of the burst before it
 
 
 def _most(limit: int, holds: Callable[[int], bool]) -> int:
@@ -22,21 +26,63 @@ def _most(limit: int, holds: Callable[[int], bool]) -> int:
 
 
 class Trimmer:
-    def __init__(self, grammar: Grammar) -> None:
-        self._grammar = grammar
-        self._seen: set[_Outcome] = set()
+    def __init__(self, runner: CaseRunner, tally: Tally) -> None:
+        self._runner, self._tally = runner, tally
+        self._seen: Behaviour = set()
 
-    def trimmed(self, snapshots: SnapshotChain) -> bytes:
-        """The last body, without the bytes at either end that its new outcomes of comparisons do not need."""
-        last, body = len(snapshots.bodies) - 1, snapshots.bodies[-1]
+    def trimmed(self, case: Case) -> list[Case]:
+        """A case that ends in each request which does something new; or else one for the last request."""
+        snapshots = self._chain(case)
+        needs: dict[int, Behaviour] = {}
+        for at, body in enumerate(snapshots.bodies):
+            whole = snapshots.behaviour(at, body)
+            if new := whole - self._seen:
+                needs[at] = new
+            elif not needs and at == len(snapshots.bodies) - 1:
+                needs[at] = whole
+            self._seen |= whole
+        cases = [
+            (self._with_fewer_requests(snapshots.case[: at + 1], needed), needed)
+            for at, needed in needs.items()
+        ]
+        return [self._with_fewer_bytes(*each) if self._runner.grammar.is_raw else each[0] for each in cases]
 
-        def outcomes(part: bytes) -> set[_Outcome]:
-            traced = snapshots.trace(last, last, part)
-            return {(c.pc, c.caller, (c.left > c.right) - (c.left < c.right)) for c in traced}
+    def _chain(self, case: Case) -> SnapshotChain:
+        return SnapshotChain(self._runner, case, self._tally)
 
-        whole = outcomes(body)
-        needed = whole - self._seen or whole
-        self._seen |= whole
-        body = body[: len(body) - _most(len(body), lambda cut: needed <= outcomes(body[:-cut]))]
-        body = body[_most(len(body), lambda cut: needed <= outcomes(body[cut:])) :]
-        return next((each for each in self._grammar.clearer(body) if needed <= outcomes(each)), body)
+    def _does(self, case: Case, needed: Behaviour) -> bool:
+        snapshots = self._chain(case)
+        return snapshots.case == case and needed <= snapshots.behaviour(len(case) - 1, snapshots.bodies[-1])
+
+    def _with_fewer_requests(self, case: Case, needed: Behaviour) -> Case:
+        if len(case) == 1 or self._does(case[-1:], needed):
+            return case[-1:]
+        for at in reversed(range(len(case) - 1)):
+            if len(case) > 2 and self._does(fewer := case[:at] + case[at + 1 :], needed):
+                case = fewer
+        return case
+
+    def _joined(self, case: Case, needed: Behaviour) -> Case:
+        """A frame may have started in the burst before."""
+        if len(case) == 1:
+            return case
+        before, last = (action.packet or b"" for action in case[-2:])
+        sizes = range(1, min(len(before), _LONGEST_HEAD) + 1)
+        joined = ((*case[:-2], Action(before[-size:] + last)) for size in sizes)
+        return next((each for each in joined if self._does(each, needed)), case)
+
+    def _with_fewer_bytes(self, case: Case, needed: Behaviour) -> Case:
+        snapshots = self._chain(case := self._joined(case, needed))
+        if snapshots.case != case:
+            return case
+        last, body = len(case) - 1, snapshots.bodies[-1]
+
+        def kept(part: bytes) -> int:
+            return len(needed & snapshots.behaviour(last, part))
+
+        body = body[: len(body) - _most(len(body), lambda cut: kept(body[:-cut]) == len(needed))]
+        body = body[_most(len(body), lambda cut: kept(body[cut:]) == len(needed)) :]
+        readings = {each: kept(each) for each in self._runner.grammar.clearer(body)}
+        if len(set(readings.values())) > 1:
+            body = max(readings, key=readings.__getitem__)
+        return (*case[:last], Action(body))

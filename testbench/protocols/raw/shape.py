@@ -153,9 +153,9 @@ def _crc_in(content: bytes) -> Crc | None:
 
 @lru_cache(maxsize=4096)
 def shape_of(burst: bytes) -> Shape:
-    frame = burst.lstrip(b"\0")
-    if frame and frame.find(0) == len(frame) - 1:
-        for event in _COBS.decoder(len(frame)).feed(frame):
+    frame = burst.strip(b"\0")
+    if frame and 0 not in frame and burst.endswith(b"\0"):
+        for event in _COBS.decoder(len(frame)).feed(frame + b"\0"):
             if isinstance(event, Frame):
-                return Shape(event.payload, len(burst) - len(frame), _crc_in(event.payload))
+                return Shape(event.payload, burst.index(frame), _crc_in(event.payload))
     return Shape(burst, None, _crc_in(burst))
