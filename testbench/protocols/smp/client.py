@@ -1,20 +1,18 @@
 """A connection to an SMP device, for tests. To update a device, use an update tool."""
 
-import json
 from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
-from testbench.errors import RequestTooLarge, UsageError
+from testbench.errors import RequestTooLarge
 from testbench.protocols.base.client import ErrorReply, MessageClient
+from testbench.protocols.base.command import call as call_with
 from testbench.protocols.base.message import Message
 from testbench.protocols.smp import messages
 from testbench.protocols.smp.channel import SmpChannel
 from testbench.protocols.smp.messages import V2, Header
 from testbench.protocols.smp.names import REQUESTS, Op
 from testbench.protocols.smp.protocol import Smp
-from testbench.targets.options import switch
-from testbench.text import printable
 
 
 class SmpClient(MessageClient):
@@ -76,40 +74,7 @@ class SmpClient(MessageClient):
         return super().request(request, is_answered)
 
 
-def _value(kind: str, text: str) -> Any:
-    match kind:
-        case "str":
-            return text
-        case "bytes":
-            return bytes.fromhex(text)
-        case "bool":
-            return switch(text)
-        case "strings":
-            return text.split()
-        case "numbers":
-            return [int(word, 0) for word in text.split(",")]
-    return int(text, 0)
-
-
 def call(client: SmpClient, name: str, arguments: Sequence[str]) -> list[str]:
-    """For `testbench call`. Each argument is `KEY=VALUE`, and so is each line of the result."""
+    """For `testbench call`. A request's optional keys may be given too."""
     client.command(name)
-    types, fields = REQUESTS[name].types(), {}
-    for argument in arguments:
-        key, equals, text = argument.partition("=")
-        if not equals or key not in types:
-            usage = " ".join(f"{each}=VALUE" for each in types) or "no arguments"
-            raise UsageError(f"{argument!r} is not a key's value; {name} takes {usage}")
-        try:
-            fields[key] = _value(types[key], text)
-        except ValueError:
-            raise UsageError(f"{argument}: expected a value of type {types[key]}") from None
-    return [printable(f"{key}={_shown(value)}") for key, value in vars(client.call(name, **fields)).items()]
-
-
-def _shown(value: Any) -> str:
-    if isinstance(value, bytes | str):
-        return value.hex() if isinstance(value, bytes) else value
-    return json.dumps(
-        value, default=lambda each: each.hex() if isinstance(each, bytes) else str(each), skipkeys=True
-    )
+    return call_with(client, name, arguments, REQUESTS[name].fields)

@@ -14,11 +14,14 @@ from testbench.fuzz.case import Action, Case, Fill
 from testbench.fuzz.grammar import EDGES, Generator, Grammar, RequestSender, String, as_bytes, shorter
 from testbench.protocols.base.message import Role
 from testbench.protocols.base.rig import MessageRig
+from testbench.protocols.base.types.base import FieldType
+from testbench.protocols.base.types.data import Array, Bytes, Text
+from testbench.protocols.base.types.numbers import Bool
 from testbench.protocols.smp import console, messages
 from testbench.protocols.smp.allowed import named_groups
 from testbench.protocols.smp.console import MORE, START, Harm
 from testbench.protocols.smp.messages import HEADER_SIZE, V1, V2, Header, letters
-from testbench.protocols.smp.names import GROUP_NAMES, REQUESTS, Group
+from testbench.protocols.smp.names import GROUP_NAMES, REQUESTS, TYPES, Group
 from testbench.protocols.smp.protocol import Smp
 from testbench.protocols.smp.sim.images import MAGIC, make_image, read_image
 from testbench.wire.damage import LINE_DAMAGE
@@ -37,6 +40,7 @@ _NAMES: dict[int, Sequence[str]] = {
     Group.STATISTICS: ("smp_svr_stats", "flash_sim_stats", "flash_sim_thresholds"),
     Group.SETTINGS: ("a", "a/b", "bt/name", "a=b", "/"),
 }
+_OTHER_TYPES = [TYPES[name] for name in ("str", "bytes", "strings", "numbers")]
 _ODD_TEXTS = "%s%n", "../", "\0", "é", "\n", "/"
 # Items that an encoder does not make: unending, wrongly sized, reserved, tagged, or longer than they need be.
 _ODD_HEX = """f6 f7 f4 ff 1c f97e00 fb7ff0000000000000 3bffffffffffffffff 1b0000000000000001 c100 d81840
@@ -97,19 +101,19 @@ class SmpGenerator(Generator):
         text = (rng.choice(_ODD_TEXTS) * size)[:size] if rng.random() < 0.3 else letters(size)
         return (rng.choice(words) if words and rng.random() < 0.5 else "") + text
 
-    def _value(self, group: int, key: str, kind: str) -> Any:
+    def _value(self, group: int, key: str, kind: FieldType) -> Any:
         rng = self._rng
         match kind:
-            case "str":
+            case Text():
                 return self._text(_NAMES.get(group, ()) if key == "name" else _WORDS.get(key, ()))
-            case "bytes":
+            case Bytes():
                 return rng.choice([b"", MAGIC]) + rng.randbytes(rng.choice([0, 28, 32, self.size(7)]))
-            case "bool":
+            case Bool():
                 return rng.random() < 0.5
-            case "strings":
+            case Array(item=Text()):
                 return [self._text(_WORDS[key]) for _ in range(rng.choice([0, 1, 2, 2, 3, 21]))]
-            case "numbers":
-                return [self._value(group, key, "u32") for _ in range(rng.choice([0, 1, 2, 17]))]
+            case Array(item=item):
+                return [self._value(group, key, item) for _ in range(rng.choice([0, 1, 2, 17]))]
         return rng.choice([0, 0, 1, rng.randrange(12), self.size(20), rng.choice(EDGES) % 2**32])
 
     def _action(self, name: str, /, **fields: Any) -> Action:
@@ -185,7 +189,7 @@ class SmpGenerator(Generator):
             case 1:
                 return cbor2.dumps(rng.choice(EDGES))
             case 2:
-                return cbor2.dumps(self._value(0, "argv", rng.choice(["str", "bytes", "strings", "numbers"])))
+                return cbor2.dumps(self._value(0, "argv", rng.choice(_OTHER_TYPES)))
         return rng.choice(_ODD_ITEMS)
 
     def with_other_value(self, body: bytes) -> bytes:

@@ -2,6 +2,23 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
+
+from testbench.protocols.base.fields import Field
+from testbench.protocols.base.types.base import FieldType
+from testbench.protocols.base.types.data import Array, Bytes, Text
+from testbench.protocols.base.types.numbers import Bool, Integer
+
+_U32 = Integer(32, is_signed=False, order="big")
+TYPES: dict[str, FieldType] = {
+    "str": Text(),
+    "bytes": Bytes(),
+    "bool": Bool(),
+    "u8": Integer(8, is_signed=False, order="big"),
+    "u32": _U32,
+    "strings": Array(Text(), "big"),
+    "numbers": Array(_U32, "big"),
+}
 
 
 class Op(IntEnum):
@@ -62,9 +79,17 @@ class Request:
     keys: str = ""
     destructive: bool = False
 
-    def types(self, optional: bool = True) -> dict[str, str]:
+    @cached_property
+    def fields(self) -> tuple[Field, ...]:
         pairs = (word.split(":") for word in self.keys.split())
-        return {name.rstrip("?"): kind for name, kind in pairs if optional or not name.endswith("?")}
+        return tuple(
+            Field(name, TYPES[kind], absent_with=(name,) if key != name else ())
+            for key, kind in pairs
+            for name in [key.rstrip("?")]
+        )
+
+    def types(self, optional: bool = True) -> dict[str, FieldType]:
+        return {field.name: field.kind for field in self.fields if optional or not field.optional}
 
 
 _R, _W = Op.READ, Op.WRITE

@@ -47,9 +47,8 @@ ECHOES = "echo", "echo-read"
 
 
 def _command(request: Request) -> Command:
-    """As far as the base's fields can say it. The types of the other keys are in `REQUESTS`."""
-    keys = request.types(optional=False).items()
-    fields = " ".join(f"{name}:{kind}" for name, kind in keys if kind in ("str", "bytes", "u32"))
+    """With the keys that it must have. The optional ones are in `REQUESTS`."""
+    fields = [field for field in request.fields if not field.optional]
     return Command(fields, destructive=request.destructive)
 
 

@@ -6,8 +6,6 @@ from typing import Any
 from testbench.protocols.smp.messages import V2
 from testbench.protocols.smp.names import GROUP_ERRORS, Code, Group, Request
 
-_TYPES = {"str": str, "bytes": bytes, "bool": bool, "strings": list, "numbers": list}
-
 
 class Refused(Exception):
     """`code` is the plain one. In version 2, a group's own error with this `name` takes its place."""
@@ -26,7 +24,7 @@ def arguments(request: Request, fields: Mapping[str, Any]) -> dict[str, Any]:
     known = request.types()
     values = {name: value for name, value in fields.items() if name in known}
     for name, value in values.items():
-        if type(value) is not _TYPES.get(known[name], int) or (type(value) is int and not 0 <= value < 2**32):
+        if type(value) is not type(known[name].plain()) or (type(value) is int and not 0 <= value < 2**32):
             raise Refused(Code.INVALID)
     if request.types(optional=False).keys() - values.keys():
         raise Refused(Code.INVALID)
