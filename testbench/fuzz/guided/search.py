@@ -66,6 +66,7 @@ _GUESS_INSTRUCTIONS = 20_000_000  # at most, for the grammar's guesses at one ne
 _LENGTHS = 16  # of those, at most, have a length at its largest
 _FOLLOW_UPS = 3  # runs of other requests that are solved after a case which may have stored a value
 _CALL_PRIORITY = 32  # a case that ends in one of the user's functions counts as up to so much cheaper
+_STORED_WEIGHT = 4  # and one that has reached no new code as so much dearer
 _FIRST_CALLS = 3  # of each function, which are solved whether or not they reach new code
 _ROUND = 300  # cases that are solved a second time before the solver starts afresh
 
@@ -161,7 +162,9 @@ class GuidedSearch:
             if case != found:
                 self._corpus.add(case)
             snapshots = SnapshotChain(self._runner, case, self.tally)
-            self._queue(case, has_new_edge, sum(snapshots.instructions) * _CALL_PRIORITY)
+            # Only the last request counts, so that a sequence does not wait behind all the single ones.
+            weight = 1 if has_new_edge else _STORED_WEIGHT
+            self._queue(case, has_new_edge, sum(snapshots.instructions[-1:]) * weight)
             if has_new_edge and snapshots.bodies:
                 last, most = (
                     len(snapshots.bodies) - 1,
