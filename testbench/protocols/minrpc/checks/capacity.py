@@ -144,28 +144,20 @@ def _try_size(rig: MinRpcRig, size: int) -> None:
         _verify(rig, request, reply, size)
 
 
-def _next_guess(served: int, dropped: int | None, advertised: int) -> int:
-    """Try the likely sizes first: what is advertised, then powers of two, each with the byte after it."""
-    if served < advertised and (dropped is None or advertised < dropped):
-        return advertised
-    if served == advertised or served.bit_count() == 1:
-        return served + 1
-    if dropped == advertised:
-        return dropped - 1
-    power = 1 << served.bit_length()
-    return power if dropped is None or power < dropped else (served + dropped) // 2
-
-
 def _measure(rig: MinRpcRig) -> None:
     advertised, capacity = _advertised(rig), rig.capacity
     byte_time = rig.link.traits.byte_time
     allowance = max(_SEARCH_SECONDS / byte_time if byte_time else _SEARCH_BYTES, 3 * advertised + 1)
-    while capacity.dropped != (taken := max(capacity.answered, _SMALLEST_PROBE - 1)) + 1:
-        size = _next_guess(taken, capacity.dropped, advertised)
-        if size > min(allowance, LARGEST_BUFFER):
-            break
+
+    def try_size(size: int) -> bool | None:
+        nonlocal allowance
+        if size > allowance:
+            return None
         _try_size(rig, size)
         allowance -= size * (2 if capacity.served == size else 1)
+        return capacity.dropped != size
+
+    capacity.measure(try_size, advertised, range(_SMALLEST_PROBE, LARGEST_BUFFER + 1))
 
 
 @CHECKS.add(Risk.OVERFLOW, buffers=1)

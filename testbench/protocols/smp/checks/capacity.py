@@ -17,20 +17,20 @@ _LARGEST_SOUGHT = 8192  # beyond the advertised size
 
 def _measure(rig: SmpRig) -> None:
     """Any reply shows that the whole packet arrived, since the CRC is at its end."""
-    capacity, step = rig.capacity, 1
-    size = capacity.promised
-    largest = min(size + _LARGEST_SOUGHT, LARGEST_MESSAGE)
-    while capacity.exact is None and capacity.served < largest:
+    capacity, stated = rig.capacity, rig.capacity.promised
+
+    def try_size(size: int) -> bool:
         with rig.excusing():
             reply = rig.reply_to(rig.sized(size))
         if reply is None or not is_as_usual(rig, reply.name):
-            capacity.dropped = size
-        else:
-            capacity.served = capacity.answered = size
-        if capacity.dropped is None:
-            size, step = min(size + step, largest), 4 * step
-        elif (size := (capacity.served + capacity.dropped) // 2) < len(rig.sized(0)):
-            raise Skip("no size of request was answered")
+            return False
+        capacity.served = size
+        return True
+
+    largest = min(stated + _LARGEST_SOUGHT, LARGEST_MESSAGE)
+    capacity.measure(try_size, stated, range(len(rig.sized(0)), largest + 1))
+    if not capacity.answered:
+        raise Skip("no size of request was answered")
 
 
 @CHECKS.add(Risk.VALID, buffers=6)
