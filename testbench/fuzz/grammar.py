@@ -109,8 +109,8 @@ class Generator(ABC):
         match kind:
             case DamageKind.LENGTH:
                 return 0, rng.choice([-1, 1, rng.randint(-size, size), rng.choice(EDGES) - size - 3])
-            case DamageKind.CRC:
-                return 0, 1 << rng.randrange(self._checksum_bits)
+            case DamageKind.CRC | DamageKind.HEADER_CRC:
+                return 0, 1 << rng.randrange(self._checksum_bits or 8)
             case DamageKind.ESCAPE:
                 return at, rng.randrange(256)
             case DamageKind.POKE | DamageKind.FLIP:

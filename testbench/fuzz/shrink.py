@@ -20,7 +20,7 @@ def _weight(grammar: Grammar, case: Case) -> tuple[int, ...]:
         sum(len(a.damages) + (a.fill is not Fill.PLAIN) + bool(a.split) for a in case),
         sum(action.packet is not None for action in case),
         sum(
-            damage.harm not in (DamageKind.CRC, DamageKind.CUT)
+            damage.harm not in (DamageKind.CRC, DamageKind.HEADER_CRC, DamageKind.CUT)
             for action in case
             for damage in action.damages
         ),

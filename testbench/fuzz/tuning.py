@@ -19,7 +19,7 @@ class Tuning:
     conversation_share: int = 4  # only these are judged, and only these damage frames
     short_case_share: int = 1  # they are so cheap that this is still most of the cases
     comparison_share: int = 5  # what lies behind a key is reached in no other way
-    sequence_share: int = 2  # each new start is tried with every known request
+    sequence_share: int = 3  # each new start is tried with every known request
     timing_share: int = 2  # one conversation tries only one moment
     routine_divisor: int = 5  # of the share of comparisons or of sequences, while nothing new waits
 

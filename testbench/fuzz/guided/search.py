@@ -30,7 +30,7 @@ from itertools import count, islice
 from typing import NamedTuple
 
 from testbench.emulator.instruments import NEW_EDGE
-from testbench.fuzz.case import Action, Case
+from testbench.fuzz.case import Case
 from testbench.fuzz.case_runner import CaseResult, CaseRunner
 from testbench.fuzz.corpus import Corpus
 from testbench.fuzz.grammar import MAX_ACTIONS, Generator
@@ -81,6 +81,7 @@ class _Unsolved(NamedTuple):
     number: int  # which puts the newer of two first, and keeps cases from being compared
     turns: int  # that it may take
     case: Case
+    start: Case  # the part of it that its last request is known to depend on
 
 
 class GuidedSearch:
@@ -146,11 +147,11 @@ class GuidedSearch:
             self._calls[call] += 1
             self._untrimmed.append((case, has_new_edge))
 
-    def _queue(self, case: Case, has_new_edge: bool, cost: int) -> None:
+    def _queue(self, case: Case, has_new_edge: bool, cost: int, start: Case = ()) -> None:
         self._new.append(case)
         if not has_new_edge:
             self._storing += [case] * _FOLLOW_UPS
-        heappush(self._unsolved, _Unsolved(cost, -next(self._numbers), 1, case))
+        heappush(self._unsolved, _Unsolved(cost, -next(self._numbers), 1, case, start))
         self._starts.add(case, has_new_edge)
         self._untimed.append(case)
 
@@ -164,7 +165,12 @@ class GuidedSearch:
             snapshots = SnapshotChain(self._runner, case, self.tally)
             # Only the last request counts, so that a sequence does not wait behind all the single ones.
             weight = 1 if has_new_edge else _STORED_WEIGHT
-            self._queue(case, has_new_edge, sum(snapshots.instructions[-1:]) * weight)
+            self._queue(
+                case,
+                has_new_edge,
+                sum(snapshots.instructions[-1:]) * weight,
+                case[:-1] if has_new_edge else (),
+            )
             if has_new_edge and snapshots.bodies:
                 last, most = (
                     len(snapshots.bodies) - 1,
@@ -235,7 +241,7 @@ class GuidedSearch:
     def sequences(self) -> list[Candidate]:
         """One batch: requests after a sequence that may have unlocked or stored something."""
         for case in self._starts.follow():
-            heappush(self._unsolved, _Unsolved(0, -next(self._numbers), 1, case))
+            heappush(self._unsolved, _Unsolved(0, -next(self._numbers), 1, case, case[:-1]))
         return self._candidates()
 
     def _mutate(self, case: Case) -> None:
@@ -269,7 +275,7 @@ class GuidedSearch:
         elif self._unsolved and rng.random() < TUNING.solve_unsolved:
             entry = heappop(self._unsolved)
             snapshots = SnapshotChain(self._runner, entry.case, self.tally)
-            if not self._solve(snapshots, False, entry.turns):
+            if not self._solve(snapshots, False, entry.turns, entry.start):
                 growth = 2 if self._solver.is_amid_a_chain(snapshots) else 4
                 cost = growth * max(entry.cost, self._instruments.instructions - self._booted)
                 heappush(self._unsolved, entry._replace(cost=cost, turns=2 * entry.turns))
@@ -291,9 +297,11 @@ class GuidedSearch:
             more += self._generator.case()
         return (*case, *more)[:MAX_ACTIONS]
 
-    def _solve(self, snapshots: SnapshotChain, thorough: bool, turns: int) -> bool:
-        start = self._work()
-        return self._solver.solve(snapshots, thorough, lambda: self._work_since(start) / (turns * _TURN))
+    def _solve(self, snapshots: SnapshotChain, thorough: bool, turns: int, start: Case = ()) -> bool:
+        began = self._work()
+        return self._solver.solve(
+            snapshots, thorough, lambda: self._work_since(began) / (turns * _TURN), start
+        )
 
     def _candidates(self) -> list[Candidate]:
         candidates, self.tally.candidates = self.tally.candidates, []

@@ -7,6 +7,7 @@ plays as a conversation like any other.
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 from testbench.checks.expectation import Forbidden
@@ -89,9 +90,9 @@ class SnapshotChain:
         steps = [*self._frames[at + 1 : last + 1], self._ping]
         return Batch(self._starts[at], steps, self._limit, self._runner.rig.protocol.framing.idle_gap)
 
-    def _framed(self, bodies: Sequence[bytes]) -> tuple[list[int], list[bytes]]:
+    def _framed(self, at: int, bodies: Sequence[bytes]) -> tuple[list[int], list[bytes]]:
         """The indexes of the bodies that can be sent, and their frames."""
-        frame, resolve = self._runner.rig.allowed_frame, self._runner.sender.resolve
+        frame, resolve = partial(self._runner.rig.in_place_of, self._frames[at]), self._runner.sender.resolve
         indexes, frames = [], []
         for index, body in enumerate(bodies):
             if len(body) <= self._room:
@@ -112,7 +113,7 @@ class SnapshotChain:
 
         With a goal, returns the index and the outcome of the first body that reaches it, and tries no more.
         """
-        indexes, frames = self._framed(bodies)
+        indexes, frames = self._framed(at, bodies)
         outcomes = self._instruments.run(self._batch(at, last), frames, *goal)
         self._tally.cases += len(outcomes)
         for index, outcome in zip(indexes, outcomes, strict=False):
@@ -124,7 +125,7 @@ class SnapshotChain:
 
     def trace(self, at: int, last: int, body: bytes) -> list[Comparison]:
         """What the firmware compares while it serves the request at `last`, with that body at `at`."""
-        _, frames = self._framed([body])
+        _, frames = self._framed(at, [body])
         if not frames:
             return []
         outcome, comparisons = self._instruments.trace(self._batch(at, last), frames[0])

@@ -23,10 +23,12 @@ import random
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
 from testbench.emulator.instruments import CONSTANT, DIFFERENCE, RANGE, REACHED, SUM, Comparison, Goal
+from testbench.fuzz.case import Case
 from testbench.fuzz.grammar import Grammar
 from testbench.fuzz.guided.checksums import Checksums
 from testbench.fuzz.guided.places import Place, Places, with_plain_other_half
@@ -78,6 +80,15 @@ class _Step(NamedTuple):
         return bool((kind | self.kind) & _ARITHMETIC) and 0 < abs(pc - self.goal.pc) <= _NEAR
 
 
+@dataclass
+class _Record:
+    """What has been tried. A comparison that was passed before a login may lead further after it."""
+
+    passed: set[tuple[int, ...]] = field(default_factory=set)
+    tries: Counter[tuple[int, ...]] = field(default_factory=Counter)
+    spent: dict[tuple[int, ...], float] = field(default_factory=lambda: defaultdict(float))
+
+
 def _sides(left: int, right: int, kind: int) -> tuple[tuple[int, int], ...]:
     """Each value that may be the input's, with the one that it must become."""
     if kind & CONSTANT:
@@ -120,10 +131,9 @@ class ComparisonSolver:
 
     def forget(self) -> None:
         """What could not be solved in one request may be in another."""
-        self._tries: Counter[tuple[int, ...]] = Counter()
+        self._records: dict[Case, _Record] = defaultdict(_Record)  # by the start
+        self._record = self._records[()]
         self._unfinished: dict[tuple[bytes, ...], list[_Step]] = {}  # by the requests up to the traced one
-        self._passed: set[tuple[int, ...]] = set()
-        self._spent: dict[tuple[int, ...], float] = defaultdict(float)
         self._allowance: float = _ALLOWANCE
         self.checksums.forget_tests()
 
@@ -131,13 +141,16 @@ class ComparisonSolver:
         """Whether its time ran out while comparisons of the last request were still being passed."""
         return tuple(snapshots.bodies) in self._unfinished
 
-    def solve(self, snapshots: SnapshotChain, thorough: bool, used: Callable[[], float]) -> bool:
+    def solve(
+        self, snapshots: SnapshotChain, thorough: bool, used: Callable[[], float], start: Case = ()
+    ) -> bool:
         """The last request first. What is found goes into the tally's candidates.
 
         Unless it is to be `thorough`, it skips the comparisons that seldom decide anything. `used` gives
         the part of its time that is gone. Returns whether that was enough; if not, another call goes on.
+        `start` has the requests that the last one is known to depend on, after which all is tried anew.
         """
-        self._thorough = thorough
+        self._thorough, self._record = thorough, self._records[start]
         self._allowance += _ALLOWANCE_PER_CASE
         sources = [self._source(_Step(at, body)) for at, body in enumerate(snapshots.bodies)]
         for last in reversed(range(len(sources))):
@@ -180,7 +193,7 @@ class ComparisonSolver:
 
     def _open(self, step: _Step, traced: list[Comparison]) -> list[Comparison]:
         """Those that are left to pass. Rare code comes first, then late code, which is past the parser."""
-        self._passed.update(
+        self._record.passed.update(
             (each.pc, each.caller, each.history, each.left) for each in traced if each.left == each.right
         )
         self._traces.update({each.pc for each in traced})
@@ -210,25 +223,24 @@ class ComparisonSolver:
         for comparison in self._open(step, traced):
             pc, caller, kind, streak = comparison.pc, comparison.caller, comparison.kind, comparison.streak
             for source, places in sources:
-                is_own, is_wide = source.at == last, min(comparison.left, comparison.right) > 0xFF
-                site = pc, caller, streak, is_own, is_own or is_wide, bool(step.place)
-                if self._spent[site] >= self._allowance:
+                site = pc, caller, streak, source.at == last, bool(step.place)
+                if self._record.spent[site] >= self._allowance:
                     continue
                 mend = partial(self._mended, snapshots, source, last, has_checksum)
                 price = 0.0
-                for goal, found in self._goals(step, places, comparison, is_own):
+                for goal, found in self._goals(step, places, comparison, is_own=source.at == last):
                     price = max(price, _FAILED_BRANCH if found else _NO_PLACE)
                     if found and (
                         passed := self._try(snapshots, source.at, last, goal, found, comparison, mend)
                     ):
                         place, body = passed
-                        self._passed.add(goal)
+                        self._record.passed.add(goal)
                         price = _ARITHMETIC_TRY if kind & _ARITHMETIC else _PASSED_BRANCH
                         chain = *source.chain, (pc, goal.value, len(place.span))
                         fixed = source.fixed.union(place.span)
                         yield _Step(source.at, body, fixed, place, goal, kind, before, chain)
                         break
-                self._spent[site] += price
+                self._record.spent[site] += price
                 if price and is_over():
                     return
 
@@ -245,9 +257,7 @@ class ComparisonSolver:
         pc, caller, history, left, right, kind, _ = comparison
         for have, wanted in _sides(left, right, kind):
             goal = Goal(pc, caller, history, wanted)
-            # Failures with the zero that a variable starts with say nothing of a value that has been stored.
-            tries = *goal, is_own, is_own or have > 0xFF
-            is_done = goal in self._passed or self._tries[tries] >= _TRIES
+            is_done = goal in self._record.passed or self._record.tries[*goal, is_own] >= _TRIES
             if is_done and not step.is_other_half(comparison):
                 continue
             self.searches += 1
@@ -256,7 +266,7 @@ class ComparisonSolver:
             if kind & RANGE and step.place and 0 < pc - step.goal.pc <= _NEAR:
                 # A switch takes its lowest case from the value, and checks the range of what is left.
                 found.insert(0, Place(partial(_offset, step.place, step.goal.value - have), step.place.span))
-            self._tries[tries] += bool(found)
+            self._record.tries[*goal, is_own] += bool(found)
             yield goal, found
 
     def _try(

@@ -20,7 +20,6 @@ from testbench.fuzz.guided.places import numbers
 from testbench.fuzz.guided.snapshot_chain import SnapshotChain, Tally, plain
 
 _SEQUELS = 64  # that are tried after one start in one turn
-_DRAWN = 4  # starts, of which the one with the most untried sequels has the turn
 _VALUES = 16  # new ones at one comparison, after which it is taken for a counter's or a checksum's
 
 
@@ -34,7 +33,6 @@ class Starts:
     def __init__(self, runner: CaseRunner, generator: Generator, rng: random.Random, tally: Tally) -> None:
         self._runner, self._generator, self._rng, self._tally = runner, generator, rng, tally
         self._starts: dict[Case, _Start] = {}
-        self._fresh: list[_Start] = []
         self._sequels: list[bytes] = []
         self._is_traced: dict[bytes, bool | None] = {}  # None until its first trace
         self._operands: dict[int, set[tuple[int, int]]] = {}  # of each comparison in those traces
@@ -50,17 +48,16 @@ class Starts:
         case = plain(case)
         if 0 < len(case) < MAX_ACTIONS and case not in self._starts:
             self._starts[case] = _Start(case)
-            self._fresh.append(self._starts[case])
         for action in case if has_new_edge else ():
             if action.packet and action.packet not in self._is_traced:
                 self._is_traced[action.packet] = None
                 self._sequels.append(action.packet)
 
     def _choose(self) -> _Start:
-        if self._fresh:
-            return self._fresh.pop()
-        drawn = self._rng.choices(list(self._starts.values()), k=_DRAWN)
-        return min(drawn, key=lambda start: (start.tried, len(start.case)))
+        """One that lags furthest behind the sequels; or any, once none does."""
+        starts = list(self._starts.values())
+        start = min(starts, key=lambda each: each.tried)
+        return start if start.tried < len(self._sequels) else self._rng.choice(starts)
 
     def follow(self) -> list[Case]:
         """One batch after one start. Returns the cases in which a sequel compares what the start has stored."""

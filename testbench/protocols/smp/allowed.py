@@ -6,11 +6,10 @@ payload for another request, complete a short packet from an old buffer, or pass
 
 import binascii
 import re
-from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Sequence
 
 from testbench.errors import UsageError
-from testbench.protocols.base.safety_filter import Hazard
+from testbench.protocols.base.safety_filter import SAFE, Filter, Hazard, SafetyVerdict
 from testbench.protocols.smp.console import START
 from testbench.protocols.smp.messages import HEADER_SIZE, Header, nests_deeper
 from testbench.protocols.smp.names import (
@@ -22,6 +21,7 @@ from testbench.protocols.smp.names import (
     Group,
     Op,
 )
+from testbench.wire.frames import FrameEvent
 from testbench.wire.options import suggestion
 
 SAFE_DEPTH = 4  # levels of CBOR, as ordinary requests have
@@ -34,12 +34,6 @@ _WHOLE_LINES = re.compile(rb"(?:(?:\x06\x09|\x04\x14)[^\n]*\n)*")
 _NOT_BASE64 = re.compile(rb"[^A-Za-z0-9+/]")
 
 
-class SafetyVerdict(NamedTuple):
-    hazard: Hazard
-    why: str = ""
-
-
-SAFE = SafetyVerdict(Hazard.NONE)
 _REPLAY = SafetyVerdict(Hazard.UNLISTED, "a faulty device would complete it from an earlier request")
 
 
@@ -71,8 +65,10 @@ def packets_in(wire: bytes) -> Iterator[tuple[bool, bytes]]:
             rest = characters = b""
 
 
-class AllowList:
-    """Args:
+class AllowList(Filter):
+    """For a console.
+
+    Args:
         named: The groups whose destructive commands may be sent.
 
     Attributes:
@@ -106,25 +102,25 @@ class AllowList:
             return SafetyVerdict(Hazard.DESTRUCTIVE, f"{why}, which may change the device")
         return SafetyVerdict(Hazard.UNLISTED, f"{why}, which is not on the allow-list")
 
-    def of_messages(self, data: bytes) -> SafetyVerdict:
+    def of_payload(self, payload: bytes, meant: bytes = b"") -> SafetyVerdict:
         """For the content of one packet. Some receivers look for a next message at a multiple of 4 bytes."""
-        verdict, starts, seen = SAFE, [0], {len(data)}
+        verdict, starts, seen = SAFE, [0], {len(payload)}
         while starts:
             if (at := starts.pop()) in seen:
                 continue
             seen.add(at)
-            if len(data) - at < HEADER_SIZE:
+            if len(payload) - at < HEADER_SIZE:
                 verdict = max(verdict, _REPLAY)
                 continue
-            header = Header.read(data, at)
+            header = Header.read(payload, at)
             end = at + HEADER_SIZE + header.length
-            verdict = max(verdict, self.of_header(header), _REPLAY if end > len(data) else SAFE)
-            if nests_deeper(data[at + HEADER_SIZE : end], SAFE_DEPTH):
+            verdict = max(verdict, self.of_header(header), _REPLAY if end > len(payload) else SAFE)
+            if nests_deeper(payload[at + HEADER_SIZE : end], SAFE_DEPTH):
                 verdict = max(verdict, SafetyVerdict(Hazard.UNLISTED, "its nesting could overflow the stack"))
-            starts += [start for start in (end, end + -header.length % 4) if start < len(data)]
-        return verdict if data else _REPLAY
+            starts += [start for start in (end, end + -header.length % 4) if start < len(payload)]
+        return verdict if payload else _REPLAY
 
-    def of_lines(self, wire: bytes) -> SafetyVerdict:
+    def of_wire(self, wire: bytes, events: Sequence[FrameEvent], meant: bytes = b"") -> SafetyVerdict:
         verdict = SAFE
         if not _WHOLE_LINES.fullmatch(wire):
             verdict = SafetyVerdict(Hazard.UNLISTED, "bytes outside a packet would be typed into a shell")
@@ -133,15 +129,22 @@ class AllowList:
             if len(packet) < 2 or not (is_start or length <= len(content)):
                 continue  # no receiver has a length to go by
             if length <= len(content):
-                verdict = max(verdict, self.of_messages(content[: max(0, length - 2)]))
+                verdict = max(verdict, self.of_payload(content[: max(0, length - 2)]))
             # A packet that never ends is run by few, and then only as far as its bytes go.
             if is_start and length != len(content) and len(content) >= HEADER_SIZE:
                 verdict = max(verdict, self.of_header(Header.read(content)))
         return verdict
 
-    def of_raw(self, wire: bytes, is_whole: bool) -> SafetyVerdict:
+
+class RawAllowList(AllowList):
+    """For a raw UART."""
+
+    def of_wire(self, wire: bytes, events: Sequence[FrameEvent], meant: bytes = b"") -> SafetyVerdict:
+        return self.of_stream(wire, is_whole=wire == meant)
+
+    def of_stream(self, wire: bytes, is_whole: bool) -> SafetyVerdict:
         """`is_whole` says that the bytes are whole messages, and that each fits the device's buffer."""
-        verdict = self.of_messages(wire)
+        verdict = self.of_payload(wire)
         if is_whole:
             return verdict
         verdict = max(

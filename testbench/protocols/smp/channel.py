@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import cached_property
 from itertools import product
 from typing import TYPE_CHECKING
 
@@ -9,9 +10,8 @@ from testbench.links.base import Link
 from testbench.links.channel import MAX_REPLY
 from testbench.links.deadline import Deadline
 from testbench.protocols.base.channel import MessageChannel
-from testbench.protocols.base.safety_filter import Hazard
 from testbench.protocols.smp import messages
-from testbench.protocols.smp.allowed import AllowList
+from testbench.protocols.smp.allowed import AllowList, RawAllowList
 from testbench.protocols.smp.messages import Header
 from testbench.protocols.smp.raw import RawDecoder
 from testbench.wire.console.lines import LineKeeper
@@ -34,27 +34,20 @@ class SmpChannel(MessageChannel):
         flaw: How the latest reply that could be read all the same broke the wire format.
     """
 
+    paced = True
+
     def __init__(self, link: Link, protocol: "Smp") -> None:
         super().__init__(link, protocol)
-        self._has_lines = self.paced = protocol.has_lines
         self.buffers: tuple[int, int] | None = None
         self.flaw = ""
         self.next_pause: tuple[int, float] | None = None
-        self._raw = RawDecoder(MAX_REPLY, skips_noise=True)
-        if not protocol.has_lines:
-            self.decoder = LineKeeper(self._raw, protocol.framing.guard)
 
-    def await_replies_to(self, headers: Iterable[Header]) -> None:
-        """A reply that copies reserved bits, as MCUboot's does, or flags must not pass for console text."""
-        self._raw.copied = {pair for each in headers for pair in product((0, each.reserved), (0, each.flags))}
+    @cached_property
+    def safety(self) -> AllowList:
+        return AllowList()
 
     def deadline(self, timeout: float, sending: int, receiving: int = 0) -> Deadline:
         return super().deadline(timeout, sending, min(receiving, _LONGEST_REPLY))
-
-    def _hazard(self, wire: bytes, events: list[FrameEvent], meant: bytes) -> Hazard:
-        if self._has_lines:
-            return AllowList().of_lines(wire).hazard
-        return AllowList().of_raw(wire, is_whole=wire == meant).hazard
 
     def _write(self, data: bytes, deadline: Deadline) -> None:
         if self.next_pause:
@@ -80,3 +73,20 @@ class SmpChannel(MessageChannel):
         self._inbox.append(payload)
         if b"buf_size" in payload and (reply := self.protocol.read(payload, Direction.TO_HOST)):
             self.buffers = messages.advertised(reply) or self.buffers
+
+
+class RawSmpChannel(SmpChannel):
+    paced = False
+
+    def __init__(self, link: Link, protocol: "Smp") -> None:
+        super().__init__(link, protocol)
+        self._raw = RawDecoder(MAX_REPLY, skips_noise=True)
+        self.decoder = LineKeeper(self._raw, protocol.framing.guard)
+
+    @cached_property
+    def safety(self) -> AllowList:
+        return RawAllowList()
+
+    def await_replies_to(self, headers: Iterable[Header]) -> None:
+        """A reply that copies reserved bits, as MCUboot's does, or flags must not pass for console text."""
+        self._raw.copied = {pair for each in headers for pair in product((0, each.reserved), (0, each.flags))}

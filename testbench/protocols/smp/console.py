@@ -7,11 +7,12 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from testbench.errors import UsageError
+from testbench.protocols.smp.framing import SmpFraming
 from testbench.protocols.smp.messages import HEADER_SIZE, Header
 from testbench.text import count
-from testbench.wire.damage import Damage, DamageKind, xor_byte
+from testbench.wire.damage import LINE_DAMAGE, Damage, DamageKind, xor_byte
 from testbench.wire.frames import NOISE_SAMPLE, Drop, Dropped, Frame, FrameEvent, Noise
-from testbench.wire.framing import Decoder, Fault, FrameMap, Framing
+from testbench.wire.framing import Decoder, Fault, FrameMap
 
 START, MORE = b"\x06\x09", b"\x04\x14"
 LONGEST_LINE = 127
@@ -79,12 +80,17 @@ def _damage_lines(lines: list[bytes], damage: Damage) -> None:
             lines.insert(at, b"x" * (damage.value % 2048) + b"\n")
 
 
-class ConsoleFraming(Framing):
+class ConsoleFraming(SmpFraming):
     """The framing of Zephyr's UART and shell transports, and of MCUboot's serial recovery."""
 
     damage_kinds = (DamageKind.POKE, DamageKind.LENGTH, DamageKind.CRC, *Harm)
     checksum_size = 2
     max_payload = LARGEST_MESSAGE
+    line_damage = LINE_DAMAGE
+    odd_ops = 1, 3, 7
+
+    def keeps_place(self, events: Sequence[FrameEvent], buffer: int) -> bool:
+        return True
 
     def checksum_of(self, payload: bytes) -> bytes:
         return crc(payload)

@@ -24,7 +24,6 @@ from testbench.protocols.smp.messages import HEADER_SIZE, V1, V2, Header, letter
 from testbench.protocols.smp.names import GROUP_NAMES, REQUESTS, TYPES, Group
 from testbench.protocols.smp.protocol import Smp
 from testbench.protocols.smp.sim.images import MAGIC, make_image, read_image
-from testbench.wire.damage import LINE_DAMAGE
 from testbench.wire.frames import Direction
 
 _FILES = "/lfs1/a", "/lfs/a", "/lfs1", "/lfs1/", "/", "/lfs1/../a", "/RAM:/a"
@@ -272,7 +271,7 @@ class SmpGrammar(Grammar):
 
     def __init__(self, protocol: Smp) -> None:
         self._protocol = protocol
-        self.damage_kinds = (*protocol.framing.damage_kinds, *(LINE_DAMAGE if protocol.has_lines else ()))
+        self.damage_kinds = (*protocol.framing.damage_kinds, *protocol.framing.line_damage)
         self.plainest = protocol.encode(protocol.ping(0))
 
     def generator(self, rng: random.Random, may_call: Sequence[str]) -> Generator:

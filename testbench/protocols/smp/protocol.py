@@ -11,14 +11,15 @@ from testbench.protocols.base.message import Command, Message, Role, show
 from testbench.protocols.base.protocol import MALFORMED, MessageProtocol
 from testbench.protocols.base.safety_filter import Marker
 from testbench.protocols.smp import console, messages
+from testbench.protocols.smp.framing import SmpFraming
 from testbench.protocols.smp.messages import HEADER_FIELDS, HEADER_SIZE, Header
 from testbench.protocols.smp.names import REQUESTS, Request
-from testbench.protocols.smp.raw import RawFraming
+from testbench.protocols.smp.raw import RawDecoder, RawFraming
 from testbench.targets import options as target_options
 from testbench.text import count
 from testbench.wire.culprit import Culprit, Mismatch
 from testbench.wire.frames import Direction
-from testbench.wire.framing import Decoder, Framing
+from testbench.wire.framing import Decoder
 from testbench.wire.protocol import BUFFER, DAMAGE, SERVED, Clause
 
 if TYPE_CHECKING:
@@ -62,13 +63,11 @@ class Smp(MessageProtocol):
 
     Attributes:
         overhead: Bytes that share the device's buffer with a message.
-        has_lines: Whether a message travels as lines of base64, with a CRC.
     """
 
     name = "smp"
-    framing: Framing = console.ConsoleFraming()
+    framing: SmpFraming = console.ConsoleFraming()
     overhead = console.OVERHEAD
-    has_lines = True
     max_payload = console.LARGEST_MESSAGE
     requests: Mapping[str, Command] = MappingProxyType({n: _command(r) for n, r in REQUESTS.items()})
     ids = 256
@@ -126,9 +125,7 @@ class Smp(MessageProtocol):
         return request.op, 0, None, None, *request.group.to_bytes(2), None, request.command
 
     def decoder(self, direction: Direction, capacity: int) -> Decoder:
-        if self.has_lines:
-            return console.ConsoleDecoder(capacity, of_replies=direction is Direction.TO_HOST)
-        return super().decoder(direction, capacity)
+        return console.ConsoleDecoder(capacity, of_replies=direction is Direction.TO_HOST)
 
     def describe(self, payload: bytes, direction: Direction) -> str:
         text = super().describe(payload, direction)
@@ -157,9 +154,9 @@ class Smp(MessageProtocol):
         return SmpRig(self, link, timeout, unsafe, may_call)
 
     def checks(self) -> Sequence[Check]:
-        from testbench.protocols.smp.checks.catalog import checks_for
+        from testbench.protocols.smp.checks.catalog import OF_CONSOLE
 
-        return checks_for(self)
+        return OF_CONSOLE
 
     def grammar(self) -> SmpGrammar:
         from testbench.protocols.smp.grammar import SmpGrammar
@@ -189,15 +186,18 @@ class Smp(MessageProtocol):
     def simulator(
         self, functions: Mapping[str, Callable[..., Any]] | None = None, **options: Any
     ) -> SmpSimulator:
-        from testbench.protocols.smp.sim.device import SmpSimulator
-
         if unknown := options.keys() - self.simulator_options.keys():
             known = ", ".join(self.simulator_options)
             raise UsageError(
                 f"the simulated device of {self.name} has no option {min(unknown)}; it has {known}"
             )
         by_request = {name.replace("_", "-"): function for name, function in (functions or {}).items()}
-        return SmpSimulator(self, functions=by_request, **options)
+        return self._simulator_class()(self, functions=by_request, **options)
+
+    def _simulator_class(self) -> type[SmpSimulator]:
+        from testbench.protocols.smp.sim.device import SmpSimulator
+
+        return SmpSimulator
 
 
 class RawSmp(Smp):
@@ -206,4 +206,26 @@ class RawSmp(Smp):
     name = "smp-raw"
     framing = RawFraming()
     overhead = 0
-    has_lines = False
+
+    def decoder(self, direction: Direction, capacity: int) -> Decoder:
+        return RawDecoder(capacity, skips_noise=True)
+
+    def channel(self, link: Link) -> SmpChannel:
+        from testbench.protocols.smp.channel import RawSmpChannel
+
+        return RawSmpChannel(link, self)
+
+    def rig(self, link: Link, timeout: float, unsafe: bool = False, may_call: Collection[str] = ()) -> SmpRig:
+        from testbench.protocols.smp.rig import RawSmpRig
+
+        return RawSmpRig(self, link, timeout, unsafe, may_call)
+
+    def checks(self) -> Sequence[Check]:
+        from testbench.protocols.smp.checks.catalog import OF_RAW_UART
+
+        return OF_RAW_UART
+
+    def _simulator_class(self) -> type[SmpSimulator]:
+        from testbench.protocols.smp.sim.device import RawSmpSimulator
+
+        return RawSmpSimulator

@@ -2,17 +2,29 @@
 
 from collections.abc import Callable, Collection, Sequence
 
+from testbench.protocols.smp.framing import SmpFraming
 from testbench.protocols.smp.messages import HEADER_SIZE, Header
 from testbench.protocols.smp.names import Op
 from testbench.wire.damage import Damage, DamageKind, xor_byte
 from testbench.wire.frames import NOISE_SAMPLE, Drop, Dropped, Frame, FrameEvent, Noise, progress
-from testbench.wire.framing import Decoder, Fault, FrameMap, Framing
+from testbench.wire.framing import Decoder, Fault, FrameMap
 
 
-class RawFraming(Framing):
+class RawFraming(SmpFraming):
     damage_kinds = (DamageKind.POKE,)
     max_payload = HEADER_SIZE + 0xFFFF
     resynchronizes = False
+    line_damage = ()
+    odd_ops = 1, 3
+
+    def keeps_place(self, events: Sequence[FrameEvent], buffer: int) -> bool:
+        """With an unknown op, Zephyr drops only the header."""
+        return all(
+            isinstance(event, Frame)
+            and len(event.payload) <= buffer
+            and Header.read(event.payload).op <= Op.WRITE_REPLY
+            for event in events
+        )
 
     def encode(self, payload: bytes, damages: Sequence[Damage] = ()) -> bytes:
         for damage in damages:

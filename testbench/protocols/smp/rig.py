@@ -8,10 +8,9 @@ from typing import Any
 
 import cbor2
 
-from testbench.checks.expectation import Destructive, Expectation, Forbidden, Unsafe, anything
+from testbench.checks.expectation import Expectation, Forbidden, Unsafe, anything
 from testbench.checks.failure import ContractViolation, Symptom
 from testbench.checks.limits import Capacity
-from testbench.checks.rig import Rig
 from testbench.checks.transcript import Exchange
 from testbench.errors import UsageError
 from testbench.links.base import Link
@@ -19,10 +18,9 @@ from testbench.protocols.base import reading
 from testbench.protocols.base.message import Message, Role
 from testbench.protocols.base.protocol import MALFORMED
 from testbench.protocols.base.rig import MessageRig
-from testbench.protocols.base.safety_filter import Hazard
 from testbench.protocols.smp import console, messages
-from testbench.protocols.smp.allowed import SAFE_DEPTH, AllowList, SafetyVerdict, packets_in
-from testbench.protocols.smp.channel import SmpChannel
+from testbench.protocols.smp.allowed import SAFE_DEPTH, AllowList, RawAllowList, packets_in
+from testbench.protocols.smp.channel import RawSmpChannel, SmpChannel
 from testbench.protocols.smp.messages import HEADER_SIZE, V1, V2, Header
 from testbench.protocols.smp.names import REQUESTS, Op
 from testbench.protocols.smp.protocol import DIFFERENCES, Smp, answers
@@ -65,11 +63,12 @@ class SmpRig(MessageRig):
 
     protocol: Smp
     channel: SmpChannel
+    allow_list = AllowList
 
     def __init__(
         self, protocol: Smp, link: Link, timeout: float, unsafe: bool, named: Collection[str] = ()
     ) -> None:
-        self.allowed = AllowList(named)
+        self.allowed = self.allow_list(named)
         if named and not link.traits.disposable:
             raise UsageError(
                 f"destructive groups go only to a simulated or emulated device, not {link.traits.name}"
@@ -111,7 +110,7 @@ class SmpRig(MessageRig):
         try:
             yield
         finally:
-            self.channel.paced = self.protocol.has_lines
+            self.channel.paced = type(self.channel).paced
 
     @contextmanager
     def pausing(self, at: int, seconds: float) -> Iterator[None]:
@@ -161,28 +160,17 @@ class SmpRig(MessageRig):
             pass
         return self.protocol.encode(ping)
 
-    def send(self, body: bytes, *damages: Damage, split: int = 0) -> Any:
-        if damages:  # faulty firmware runs what it should have dropped
-            self._require(self.allowed.of_messages(body))
-        return Rig.send(self, body, *damages, split=split)
+    def open_channel(self) -> SmpChannel:
+        channel = self.protocol.channel(self.link)
+        channel.safety = self.allowed
+        return channel
 
     def _note_answer(self, name: str, reply: bytes | None) -> None:
         """Every command is optional in SMP, so a refusal says nothing of what a pass covers."""
 
     def allowed_frame(self, body: bytes) -> bytes:
-        self._require(self.allowed.of_messages(body))
-        wire = self.frame(body)
-        if not self.protocol.has_lines:
-            receiver = self.protocol.framing.decoder(len(wire))
-            if not self._is_whole(receiver.feed(wire) + receiver.idle()):
-                raise Forbidden(_LOSES_PLACE)
-        return wire
-
-    def _require(self, verdict: SafetyVerdict) -> None:
-        if verdict.hazard is Hazard.DESTRUCTIVE:
-            raise Destructive(verdict.why)
-        if verdict.hazard is Hazard.UNLISTED and not self.unsafe:
-            raise Unsafe(f"{verdict.why}; --unsafe sends it")
+        self.allowed.of_payload(body).require(self.unsafe)
+        return self.frame(body)
 
     # What may come of them.
 
@@ -233,8 +221,6 @@ class SmpRig(MessageRig):
         return replace(expected, topic="a full buffer", clause=BUFFER) if is_full else expected
 
     def _expect_dropped(self, event: Dropped) -> Expectation:
-        if not self.protocol.has_lines:
-            return anything("a cut message", DIFFERENCES)
         is_short = event.length is not None and event.length < HEADER_SIZE
         return reading.error_or_silence(self.protocol, "a short packet" if is_short else event.reason, DAMAGE)
 
@@ -242,45 +228,65 @@ class SmpRig(MessageRig):
         self, exchange: Exchange, events: Sequence[FrameEvent], expected: list[Expectation]
     ) -> list[Expectation]:
         wire, frames = exchange.probe, [event.payload for event in events if isinstance(event, Frame)]
-        if self.protocol.has_lines:
-            self._require(self.allowed.of_lines(wire))
-            is_plain = bool(events and isinstance(events[-1], Frame) and _ENDS_PLAINLY.search(wire))
-            if any(_is_intact(packet, frames) for is_start, packet in packets_in(wire) if is_start):
-                return [anything("unusual lines", DIFFERENCES)]
-        else:
-            is_plain = self._is_whole(events)
-            # A board can lose bytes of a burst, and then finds headers in the middle of whole messages.
-            may_overrun = self._may_lose_place and not self.link.traits.disposable
-            self._require(self.allowed.of_raw(wire, is_plain and not may_overrun))
-            if not is_plain and not self._may_lose_place:
-                raise Forbidden(_LOSES_PLACE)
-            self.channel.await_replies_to(map(Header.read, frames))
-            if not is_plain:
-                return [anything(expected[0].topic if expected else "noise", DIFFERENCES)]
+        self.allowed.of_wire(wire, events).require(self.unsafe)
+        if any(_is_intact(packet, frames) for is_start, packet in packets_in(wire) if is_start):
+            return [anything("unusual lines", DIFFERENCES)]
+        is_plain = bool(events and isinstance(events[-1], Frame) and _ENDS_PLAINLY.search(wire))
+        return self._required(wire, expected, is_plain and len(frames) == 1)
+
+    def _required(self, wire: bytes, expected: list[Expectation], is_one_message: bool) -> list[Expectation]:
+        """Only a message that comes alone, and plainly, must be answered."""
         if not expected:
             return [
                 reading.error_or_silence(self.protocol, "cut" if console.START in wire else "noise", DAMAGE)
             ]
-        if len(frames) == 1 and is_plain and not self._excused:
+        if is_one_message and not self._excused:
             return expected
         return [*map(_optional, expected)]
 
-    def _is_whole(self, events: Sequence[FrameEvent]) -> bool:
-        """Whether a raw UART keeps its place. With an unknown op, Zephyr drops only the header."""
-        return all(
-            isinstance(event, Frame)
-            and len(event.payload) <= self.capacity.promised
-            and Header.read(event.payload).op <= Op.WRITE_REPLY
-            for event in events
-        )
-
     def _first_wait(self, events: Sequence[FrameEvent], expected: Sequence[Expectation]) -> float:
-        if not self.protocol.has_lines and not self._is_whole(events):
+        if not self._keeps_place(events):
             return INPUT_TIMEOUT
         return self.channel.quiet  # sequence numbers tell a late reply from the ping's
 
+    def _keeps_place(self, events: Sequence[FrameEvent]) -> bool:
+        return self.protocol.framing.keeps_place(events, self.capacity.promised)
+
     def _reply_size(self, exchange: Exchange) -> int:
         return 2 * max(len(exchange.probe), min(self.capacity.promised, 2048))
+
+
+class RawSmpRig(SmpRig):
+    """On a raw UART, where a device that has lost its place takes any later bytes for a header."""
+
+    channel: RawSmpChannel
+    allowed: RawAllowList
+    allow_list = RawAllowList
+
+    def allowed_frame(self, body: bytes) -> bytes:
+        wire = super().allowed_frame(body)
+        receiver = self.protocol.framing.decoder(len(wire))
+        if not self._keeps_place(receiver.feed(wire) + receiver.idle()):
+            raise Forbidden(_LOSES_PLACE)
+        return wire
+
+    def _expect_dropped(self, event: Dropped) -> Expectation:
+        return anything("a cut message", DIFFERENCES)
+
+    def _review(
+        self, exchange: Exchange, events: Sequence[FrameEvent], expected: list[Expectation]
+    ) -> list[Expectation]:
+        wire, frames = exchange.probe, [event.payload for event in events if isinstance(event, Frame)]
+        is_whole = self._keeps_place(events)
+        # A board can lose bytes of a burst, and then finds headers in the middle of whole messages.
+        may_overrun = self._may_lose_place and not self.link.traits.disposable
+        self.allowed.of_stream(wire, is_whole and not may_overrun).require(self.unsafe)
+        if not is_whole and not self._may_lose_place:
+            raise Forbidden(_LOSES_PLACE)
+        self.channel.await_replies_to(map(Header.read, frames))
+        if not is_whole:
+            return [anything(expected[0].topic if expected else "noise", DIFFERENCES)]
+        return self._required(wire, expected, len(frames) == 1)
 
 
 def _plain_size(request: Message) -> int:

@@ -31,8 +31,7 @@ def _damaged(rig: SmpRig, size: int, *damages: Damage) -> Callable[[], object]:
 @OF_MESSAGES.add(Risk.UNUSUAL, traffic=300)
 def other_ops(rig: SmpRig) -> str:
     """A message with a reply's op, or with an op that has no meaning, does no harm."""
-    ops = (1, 3, 7) if rig.protocol.has_lines else (1, 3)  # a raw UART has a check of its own for the last
-    return report(rig, {f"op {op}": _echo_with(rig, op=op) for op in ops})
+    return report(rig, {f"op {op}": _echo_with(rig, op=op) for op in rig.protocol.framing.odd_ops})
 
 
 @OF_MESSAGES.add(Risk.UNUSUAL, traffic=300)
@@ -52,7 +51,7 @@ def _burst(rig: SmpRig, size: int) -> str:
 @OF_MESSAGES.add(Risk.DAMAGE, traffic=1500)
 def burst(rig: SmpRig) -> str:
     """20 requests in one write do no harm, though some may be lost."""
-    if not rig.protocol.has_lines:
+    if not rig.protocol.framing.resynchronizes:
         return rig.surviving(partial(_burst, rig, 20))
     return _burst(rig, 20)
 

@@ -62,8 +62,6 @@ class SmpSimulator(MessageSimulator):
             raise UsageError(f"buf_size takes {_SMALLEST_BUFFER} to {LARGEST_MESSAGE:,}, not {buf_size:,}")
         if line_size < LONGEST_LINE:
             raise UsageError(f"line_size is at least {LONGEST_LINE}, the length of a full line")
-        if shell and not protocol.has_lines:
-            raise UsageError("a raw UART cannot share its port with a shell")
         self._line_size, self._shell, self._input_timeout = line_size, shell, input_timeout
         largest = buf_size - protocol.overhead
         self.system = System(buf_size, buf_count, partial(setattr, self, "_restarts", True))
@@ -87,15 +85,14 @@ class SmpSimulator(MessageSimulator):
 
     def idle(self, seconds: float) -> None:
         self._quiet += seconds
-        if 0 < self._input_timeout <= self._quiet and (self._line or not self.protocol.has_lines):
+        if 0 < self._input_timeout <= self._quiet and self._may_time_out():
             self._forget_input()
+
+    def _may_time_out(self) -> bool:
+        return bool(self._line)
 
     def feed(self, data: bytes) -> None:
         self._quiet = 0.0
-        if not self.protocol.has_lines:
-            for event in self._decoder.feed(data):
-                self.receive(event)
-            return
         *lines, rest = (self._line + data).split(b"\n")
         for line in lines:
             self.receive_line(line + b"\n")
@@ -156,3 +153,18 @@ class SmpSimulator(MessageSimulator):
 
     def transmit(self, message: bytes) -> None:
         self._output += self.protocol.framing.encode(message)
+
+
+class RawSmpSimulator(SmpSimulator):
+    def __init__(self, protocol: Smp, **options: Any) -> None:
+        if options.get("shell"):
+            raise UsageError("a raw UART cannot share its port with a shell")
+        super().__init__(protocol, **options)
+
+    def _may_time_out(self) -> bool:
+        return True
+
+    def feed(self, data: bytes) -> None:
+        self._quiet = 0.0
+        for event in self._decoder.feed(data):
+            self.receive(event)
