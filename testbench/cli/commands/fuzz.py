@@ -22,6 +22,7 @@ from testbench.wire.loader import load_protocol
 
 EXAMPLES = """\
   testbench fuzz firmware.elf --seconds 60
+  testbench fuzz firmware.elf --protocol raw
   testbench fuzz /dev/ttyACM0 --cases 5000 --reset dtr --out nightly
   testbench fuzz firmware.elf --seconds 60 --against sim:// --call add
   testbench fuzz kernels.elf --call 'fc(int8[k], int8[n,k], int8[n])' --seeds captures"""
@@ -59,7 +60,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=Path,
         default=[],
         metavar="PATH",
-        help="a capture, or a folder of them, whose requests the search starts from; can be repeated",
+        help="a capture or a folder to start from, or with --protocol raw any file; can be repeated",
     )
     parser.add_argument("--no-guidance", action="store_true", help="measure coverage, but do not steer by it")
     arguments.add_strictness(parser)

@@ -6,13 +6,13 @@ stored shows only in a later request, so every sequel is tried after every start
 A pair that reaches new code is a start in turn, and so the sequences grow by one request at a time.
 
 A stored value leads to no new code until it is right. So some sequels are traced too. If one compares a value
-that it never has before, and that value stands in the start's last request, the pair goes to the solver.
+that it does not by itself, and that value stands in the start's last request, the pair goes to the solver.
 """
 
 import random
+from collections import Counter
 from dataclasses import dataclass
 
-from testbench.emulator.instruments import Comparison
 from testbench.fuzz.case import Action, Case
 from testbench.fuzz.case_runner import CaseRunner
 from testbench.fuzz.grammar import MAX_ACTIONS, Generator
@@ -20,7 +20,9 @@ from testbench.fuzz.guided.places import numbers
 from testbench.fuzz.guided.snapshot_chain import SnapshotChain, Tally, plain
 
 _SEQUELS = 64  # that are tried after one start in one turn
-_VALUES = 16  # new ones at one comparison, after which it is taken for a counter's or a checksum's
+_VALUES = 3  # that are passed on for one comparison, since a counter may match a request's byte by chance
+
+_Operands = tuple[int, int, int]  # an instruction, and the two sides
 
 
 @dataclass
@@ -34,8 +36,13 @@ class Starts:
         self._runner, self._generator, self._rng, self._tally = runner, generator, rng, tally
         self._starts: dict[Case, _Start] = {}
         self._sequels: list[bytes] = []
-        self._is_traced: dict[bytes, bool | None] = {}  # None until its first trace
-        self._operands: dict[int, set[tuple[int, int]]] = {}  # of each comparison in those traces
+        self._has_start: dict[bytes, bool] = {}  # whether each sequel was found after other requests
+        self._usual: dict[bytes, set[_Operands]] = {}  # of the traced sequels, with no start before them
+        self._sites: set[int] = set()  # that those compare at
+        self._examined = 0  # sequels, for whether they are to be traced
+        self._values: Counter[tuple[int, bool]] = (
+            Counter()
+        )  # stored ones, by the site and whether they are wide
 
     def __bool__(self) -> bool:
         return bool(self._starts and self._sequels)
@@ -49,8 +56,8 @@ class Starts:
         if 0 < len(case) < MAX_ACTIONS and case not in self._starts:
             self._starts[case] = _Start(case)
         for action in case if has_new_edge else ():
-            if action.packet and action.packet not in self._is_traced:
-                self._is_traced[action.packet] = None
+            if action.packet and action.packet not in self._has_start:
+                self._has_start[action.packet] = action is not case[0]
                 self._sequels.append(action.packet)
 
     def _choose(self) -> _Start:
@@ -61,6 +68,7 @@ class Starts:
 
     def follow(self) -> list[Case]:
         """One batch after one start. Returns the cases in which a sequel compares what the start has stored."""
+        self._examine_sequels()
         start, rng = self._choose(), self._rng
         snapshots = SnapshotChain(
             self._runner, (*start.case, Action(self._runner.grammar.plainest)), self._tally
@@ -76,23 +84,30 @@ class Starts:
         snapshots.run(last, last, untried)
         return [(*start.case, Action(body)) for body in untried if self._reads_back(snapshots, body)]
 
-    def _reads_back(self, snapshots: SnapshotChain, sequel: bytes) -> bool:
-        """Only a sequel with a comparison of its own is traced more than once."""
-        if self._is_traced[sequel] is False:
-            return False
-        last, known = len(snapshots.bodies) - 1, len(self._operands)
-        stored = self._runner.grammar.searchable(snapshots.bodies[last - 1])
-        found = [self._is_stored(each, stored, sequel) for each in snapshots.trace(last, last, sequel)]
-        self._is_traced[sequel] = self._is_traced[sequel] or len(self._operands) > known
-        return any(found)
+    def _examine_sequels(self) -> None:
+        """Only one with a comparison that no earlier one has is worth its traces, or one that needs a start."""
+        if self._examined == len(self._sequels):
+            return
+        snapshots = SnapshotChain(self._runner, (Action(self._runner.grammar.plainest),), self._tally)
+        for sequel in self._sequels[self._examined :] if snapshots.bodies else ():
+            operands = {(each.pc, each.left, each.right) for each in snapshots.trace(0, 0, sequel)}
+            new = {pc for pc, _, _ in operands} - self._sites
+            if new or self._has_start[sequel]:
+                self._sites |= new
+                self._usual[sequel] = operands
+        self._examined = len(self._sequels)
 
-    def _is_stored(self, comparison: Comparison, stored: bytes, sequel: bytes) -> bool:
-        left, right = comparison.left, comparison.right
-        seen = self._operands.setdefault(comparison.pc, set())
-        if left == right or len(seen) >= _VALUES or (left, right) in seen:
+    def _reads_back(self, snapshots: SnapshotChain, sequel: bytes) -> bool:
+        if sequel not in self._usual:
             return False
-        sides = (left, right), (right, left)
-        if not any(any(numbers(stored, *side)) and not any(numbers(sequel, *side)) for side in sides):
-            return False
-        seen.add((left, right))
-        return True
+        last = len(snapshots.bodies) - 1
+        stored = self._runner.grammar.searchable(snapshots.bodies[last - 1])
+        for pc, _, _, left, right, _, _ in snapshots.trace(last, last, sequel):
+            if left == right or (pc, left, right) in self._usual[sequel]:
+                continue
+            for have, wanted in (left, right), (right, left):
+                site = pc, have > 0xFF
+                if self._values[site] < _VALUES and any(numbers(stored, have, wanted)):
+                    self._values[site] += 1
+                    return True
+        return False

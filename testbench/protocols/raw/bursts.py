@@ -8,11 +8,14 @@ from testbench.wire.frames import NOISE_SAMPLE, Dropped, Frame, FrameEvent
 from testbench.wire.framing import Decoder, FrameMap, Framing
 
 
+def is_text(burst: bytes) -> bool:
+    return burst.isascii() and burst.translate(None, b"\r\n\t").decode().isprintable()
+
+
 def describe(burst: bytes) -> str:
     if not burst:
         return "nothing"
-    is_text = burst.isascii() and burst.translate(None, b"\r\n\t").decode().isprintable()
-    return quoted(burst) if is_text else short_hex(burst)
+    return quoted(burst) if is_text(burst) else short_hex(burst)
 
 
 class _BurstDecoder(Decoder):

@@ -1,12 +1,21 @@
 """The fuzzer's grammar where nothing is known: a body is one burst of bytes, just as it is sent."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from testbench.checks.rig import Rig
 from testbench.fuzz.case import Action, Case, Fill
-from testbench.fuzz.grammar import EDGES, Generator, Grammar, RequestSender, String, shorter, without_a_part
-from testbench.protocols.raw.bursts import describe
+from testbench.fuzz.grammar import (
+    EDGES,
+    Generator,
+    Grammar,
+    RequestSender,
+    Seeds,
+    String,
+    shorter,
+    without_a_part,
+)
+from testbench.protocols.raw.bursts import describe, is_text
 from testbench.protocols.raw.rig import LONGEST_BURST, RawRig
 from testbench.protocols.raw.shape import CRCS, DELIMITERS, Shape, shape_of
 from testbench.wire.damage import LINE_DAMAGE
@@ -137,6 +146,16 @@ class RawGrammar(Grammar):
     def guesses(self, body: bytes) -> Iterator[bytes]:
         shape = shape_of(body)
         return iter(()) if shape.crc else shape.with_each_crc()
+
+    def seeds(self, exchanges: Iterable[tuple[bytes, list[bytes]]], may_call: Sequence[str]) -> Seeds:
+        """Text is sent a line at a time, as a host that waits for each answer would."""
+        lines = (
+            line for data, _ in exchanges for line in (data.splitlines(True) if is_text(data) else [data])
+        )
+        bursts = (
+            line[at : at + LONGEST_BURST] for line in lines for at in range(0, len(line), LONGEST_BURST)
+        )
+        return super().seeds(((burst, []) for burst in bursts), may_call)
 
     def simpler(self, body: bytes) -> Iterator[bytes]:
         yield from shorter(body)

@@ -14,7 +14,7 @@ from testbench.checks.expectation import Expectation
 from testbench.checks.failure import Symptom
 from testbench.checks.rig import Rig
 from testbench.checks.transcript import Exchange
-from testbench.errors import Stop
+from testbench.errors import LinkClosed, Stop
 from testbench.links.channel import Channel
 from testbench.wire.protocol import SERVED
 
@@ -35,6 +35,12 @@ class _RawChannel(Channel):
     def ping(self, marker: bytes) -> tuple[bytes, Collection[bytes]]:
         return b"", ()
 
+    def read(self, timeout: float) -> bytes:
+        try:
+            return self.link.read(timeout)
+        except LinkClosed as error:
+            raise self._with_evidence(error) from None
+
 
 class RawRig(Rig):
     """Attributes:
@@ -42,14 +48,16 @@ class RawRig(Rig):
     """
 
     session_start = replace(_KEEPS_RUNNING, text="the firmware keeps running while nothing is sent")
+    channel: _RawChannel
     has_taken_bytes = False
+    _is_first_case = False  # since the device was started
 
     def open_channel(self) -> Channel:
         return _RawChannel(self.link, self.protocol)
 
     def discover(self) -> None:
         """Firmware that stops with no input would have that put down to the first bytes."""
-        self.capacity.advertised = LONGEST_BURST
+        self.capacity.advertised, self._is_first_case = LONGEST_BURST, True
         self._listen_to(Exchange(0, b""))
         if (emulator := self.link.emulator) and (stop := self._hang()):
             emulator.explain_silence(stop)
@@ -81,7 +89,7 @@ class RawRig(Rig):
                 self.channel.pause(_SILENCE)
             for reads in range(_MOST_READS):
                 # A timeout that counts down is one wait, which the firmware's chatter does not start again.
-                if not (data := self.link.read(_SILENCE / (1 + reads / _MOST_READS))):
+                if not (data := self.channel.read(_SILENCE / (1 + reads / _MOST_READS))):
                     break
                 answer += data
                 exchange.replies[:] = [answer]
@@ -97,9 +105,12 @@ class RawRig(Rig):
 
     def verify(self) -> None:
         emulator = self.link.emulator
-        if not (emulator and (stop := self._hang())):
+        # A process may take long to end, as a sanitizer writes its report. A failure is always run again on a
+        # new one, as is a finding, so only the first case waits for that.
+        waits, self._is_first_case = self._is_first_case, False
+        if not (stop := self._hang() if emulator or waits else None) or not (emulator or stop.crashed):
             return
-        if not emulator.instruments.received:
+        if emulator and not emulator.instruments.received:
             emulator.explain_silence(stop)
         evidence = replace(self.channel.evidence(), stop=stop)
         if stop.restarted:

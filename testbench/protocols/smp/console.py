@@ -92,6 +92,18 @@ class ConsoleFraming(SmpFraming):
     def keeps_place(self, events: Sequence[FrameEvent], buffer: int) -> bool:
         return True
 
+    def lines(self, data: bytes) -> tuple[list[bytes], bytes]:
+        *lines, rest = data.split(b"\n")
+        return [line + b"\n" for line in lines], rest
+
+    def is_taken(self, line: bytes, line_size: int) -> bool:
+        """As in Zephyr, a marker counts only at the start of a line."""
+        is_one_line = line.startswith((START, MORE)) and START not in line[2:] and MORE not in line[2:]
+        return is_one_line and len(line) <= line_size
+
+    def may_time_out(self, held: bytes) -> bool:
+        return bool(held)
+
     def checksum_of(self, payload: bytes) -> bytes:
         return crc(payload)
 

@@ -186,18 +186,15 @@ class Smp(MessageProtocol):
     def simulator(
         self, functions: Mapping[str, Callable[..., Any]] | None = None, **options: Any
     ) -> SmpSimulator:
+        from testbench.protocols.smp.sim.device import SmpSimulator
+
         if unknown := options.keys() - self.simulator_options.keys():
             known = ", ".join(self.simulator_options)
             raise UsageError(
                 f"the simulated device of {self.name} has no option {min(unknown)}; it has {known}"
             )
         by_request = {name.replace("_", "-"): function for name, function in (functions or {}).items()}
-        return self._simulator_class()(self, functions=by_request, **options)
-
-    def _simulator_class(self) -> type[SmpSimulator]:
-        from testbench.protocols.smp.sim.device import SmpSimulator
-
-        return SmpSimulator
+        return SmpSimulator(self, functions=by_request, **options)
 
 
 class RawSmp(Smp):
@@ -224,8 +221,3 @@ class RawSmp(Smp):
         from testbench.protocols.smp.checks.catalog import OF_RAW_UART
 
         return OF_RAW_UART
-
-    def _simulator_class(self) -> type[SmpSimulator]:
-        from testbench.protocols.smp.sim.device import RawSmpSimulator
-
-        return RawSmpSimulator

@@ -26,6 +26,15 @@ class RawFraming(SmpFraming):
             for event in events
         )
 
+    def lines(self, data: bytes) -> tuple[list[bytes], bytes]:
+        return [data], b""
+
+    def is_taken(self, line: bytes, line_size: int) -> bool:
+        return True
+
+    def may_time_out(self, held: bytes) -> bool:
+        return True
+
     def encode(self, payload: bytes, damages: Sequence[Damage] = ()) -> bytes:
         for damage in damages:
             if damage.harm == DamageKind.POKE:

@@ -62,6 +62,8 @@ class SmpSimulator(MessageSimulator):
             raise UsageError(f"buf_size takes {_SMALLEST_BUFFER} to {LARGEST_MESSAGE:,}, not {buf_size:,}")
         if line_size < LONGEST_LINE:
             raise UsageError(f"line_size is at least {LONGEST_LINE}, the length of a full line")
+        if shell and not protocol.framing.resynchronizes:
+            raise UsageError("a raw UART cannot share its port with a shell")
         self._line_size, self._shell, self._input_timeout = line_size, shell, input_timeout
         largest = buf_size - protocol.overhead
         self.system = System(buf_size, buf_count, partial(setattr, self, "_restarts", True))
@@ -85,17 +87,14 @@ class SmpSimulator(MessageSimulator):
 
     def idle(self, seconds: float) -> None:
         self._quiet += seconds
-        if 0 < self._input_timeout <= self._quiet and self._may_time_out():
+        if 0 < self._input_timeout <= self._quiet and self.protocol.framing.may_time_out(self._line):
             self._forget_input()
-
-    def _may_time_out(self) -> bool:
-        return bool(self._line)
 
     def feed(self, data: bytes) -> None:
         self._quiet = 0.0
-        *lines, rest = (self._line + data).split(b"\n")
+        lines, rest = self.protocol.framing.lines(self._line + data)
         for line in lines:
-            self.receive_line(line + b"\n")
+            self.receive_line(line)
         self._line = rest[: self._line_size + 1]
 
     def receive_line(self, line: bytes) -> None:
@@ -103,9 +102,7 @@ class SmpSimulator(MessageSimulator):
             at = min((line.find(marker) for marker in (START, MORE) if marker in line), default=len(line))
             self._output += line[:at].replace(b"\n", b"\r\n" + _PROMPT)
             line = line[at:]
-        # As in Zephyr, a marker counts only at the start of a line.
-        is_one_line = line.startswith((START, MORE)) and START not in line[2:] and MORE not in line[2:]
-        if is_one_line and len(line) <= self._line_size:
+        if self.protocol.framing.is_taken(line, self._line_size):
             for event in self._decoder.feed(line):
                 self.receive(event)
 
@@ -153,18 +150,3 @@ class SmpSimulator(MessageSimulator):
 
     def transmit(self, message: bytes) -> None:
         self._output += self.protocol.framing.encode(message)
-
-
-class RawSmpSimulator(SmpSimulator):
-    def __init__(self, protocol: Smp, **options: Any) -> None:
-        if options.get("shell"):
-            raise UsageError("a raw UART cannot share its port with a shell")
-        super().__init__(protocol, **options)
-
-    def _may_time_out(self) -> bool:
-        return True
-
-    def feed(self, data: bytes) -> None:
-        self._quiet = 0.0
-        for event in self._decoder.feed(data):
-            self.receive(event)
