@@ -20,7 +20,7 @@ from testbench.fuzz.case_runner import CaseRunner
 _LEAST_LIMIT = 300_000  # instructions after which a short case is taken for a hang
 _LIMIT_FACTOR = 10  # and this many times those of the case that it comes from
 
-# The blocks that have run, and each comparison with its caller and the side that was larger.
+# The blocks that have run, and each comparison with the side that was larger.
 Behaviour = set[tuple[int, ...]]
 
 
@@ -138,7 +138,5 @@ class SnapshotChain:
     def behaviour(self, at: int, body: bytes) -> Behaviour:
         """Of the firmware while it serves that body, in the place of the request at `at`."""
         before = self._instruments.block_counts()
-        outcomes = {
-            (c.pc, c.caller, (c.left > c.right) - (c.left < c.right)) for c in self.trace(at, at, body)
-        }
+        outcomes = {(c.pc, (c.left > c.right) - (c.left < c.right)) for c in self.trace(at, at, body)}
         return outcomes | {block for block, _ in self._instruments.block_counts().items() - before.items()}
