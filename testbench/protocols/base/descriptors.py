@@ -119,7 +119,7 @@ class _Builder:
     ) -> tuple[FieldType, Wire]:
         name = FieldDescriptorProto.Type.Name(field.type).removeprefix("TYPE_").lower()
         if field.type_name and field.type_name not in self._found.messages.keys() | self._found.enums.keys():
-            raise ValueError(f"it lacks {field.type_name[1:]}; give protoc --include_imports")
+            raise ValueError(f"it lacks {field.type_name[1:]}; give protoc that one's file too")
         match name:
             case "message" if field.type_name in path:  # it holds itself, so it is left as bytes
                 return Bytes().counted(0, 0, bounded=False), Wire.COUNTED

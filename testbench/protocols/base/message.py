@@ -76,7 +76,7 @@ class Command:
         self.echoed = frozenset(f.name for f in self.send) & frozenset(f.name for f in self.reply or ())
 
     def reply_values(self, request: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-        """A reply's values: those `given`, or else those that the `request` settles, or else plain ones."""
+        """Return a reply's values: those `given`, or else those that the `request` settles, or plain ones."""
         fields, sent = self.reply or (), completed(self.send, request)
         values = with_plain(
             fields, {name: sent[name] for name in self.echoed if name in sent} | {**given}, sent
@@ -87,5 +87,5 @@ class Command:
         } | values
 
     def reply_fault(self, request: Mapping[str, Any], reply: Mapping[str, Any]) -> Fault | None:
-        """The first value of a reply that is outside its stated range, or is not what others make it."""
+        """Return the first value of the `reply` to `request` that breaks its range or formula, or None."""
         return first_fault(self.reply or (), reply, completed(self.send, request))
