@@ -3,7 +3,6 @@
 The interpreter that TESTBENCH_PEER_PYTHON names runs this very file for the second, as it does for `emulator`.
 """
 
-import contextlib
 import io
 import os
 import random
@@ -12,11 +11,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 ROUNDS = 5
 MESSAGES = 3000  # in a stream
 CHUNK = 4096  # bytes in one read from a port
-CASES = 400
+WARM_UP, CASES = 100, 1000
 
 
 def _mavlink():
@@ -79,17 +79,24 @@ def _messages_a_second(read, stream):
 
 
 def _fuzz(elf, description, seed):
-    """Cases in a CPU second. The run before it pays for the imports."""
-    from testbench.cli.main import main
+    """Judged cases in a CPU second, with the short ones that guidance plays between them."""
+    import testbench
+    from testbench.fuzz.fuzzer import Fuzzer, Plan
 
-    for cases in 1, CASES:
-        with tempfile.TemporaryDirectory() as out, contextlib.redirect_stdout(io.StringIO()):
-            start = time.process_time()
-            status = main(
-                ["fuzz", elf, "--protocol", description, "--cases", str(cases), "--seed", seed, "--out", out]
-            )
-    assert status == 0
-    return CASES / (time.process_time() - start)
+    try:
+        from testbench.fuzz.case_runner import CaseRunner
+    except ImportError:  # the release that this is measured against
+        from testbench.fuzz.player import Player as CaseRunner
+
+    with testbench.open_link(elf, protocol=description) as link, tempfile.TemporaryDirectory() as out:
+        fuzzer = Fuzzer(CaseRunner(link, timeout=2), Plan(Path(out), guided=True), f"{seed}/0")
+        while fuzzer.cases < WARM_UP:
+            fuzzer.step(lambda: True)
+        start = time.process_time()
+        while fuzzer.cases < WARM_UP + CASES:
+            fuzzer.step(lambda: True)
+        assert not fuzzer.discoveries
+        return CASES / (time.process_time() - start)
 
 
 def _cases_a_second(python, *arguments):
