@@ -26,7 +26,8 @@ def show(value: Any) -> str:
 
 
 def show_fields(values: Mapping[str, Any]) -> str:
-    return ", ".join([f"{name}={show(value)}" for name, value in values.items()])
+    """Those that are absent are left out."""
+    return ", ".join([f"{name}={show(value)}" for name, value in values.items() if value is not None])
 
 
 def in_full(value: Any) -> str:

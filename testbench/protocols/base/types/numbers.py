@@ -288,6 +288,15 @@ class Real(Number):
     def from_byte(self, byte: int) -> Any:
         return min(max(float(byte), self.low), self.high)
 
+    def simpler(self, value: Any) -> Iterator[Any]:
+        yield from super().simpler(value)
+        if math.isfinite(value) and value:  # with fewer digits, and then nearer to 1
+            digit, _, exponent = f"{value:.0e}".partition("e")
+            power = int(exponent)
+            yield from (
+                float(f"{digit}e{each}") for each in (power, power // 2, power - (1 if power > 0 else -1))
+            )
+
     def edges(self) -> list[Any]:
         return [
             value for value in dict.fromkeys([self.low, self.high, 0.0, 1.0, -1.0]) if self.accepts(value)
