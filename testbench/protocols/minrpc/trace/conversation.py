@@ -1,7 +1,6 @@
 """Requests and their replies, whatever carries them: which answers which, and what each may touch."""
 
 import struct
-from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, takewhile
@@ -36,7 +35,8 @@ from testbench.protocols.minrpc.wire.packets import (
 )
 from testbench.protocols.minrpc.wire.values import CPU, Handle, OwnedTensor, TensorRef
 from testbench.text import printable
-from testbench.trace.events import Event, Sink, Spot, Violation, ViolationKind, note_on, violation_by
+from testbench.trace.events import Event, Sink, Spot, Violation, ViolationKind, violation_by
+from testbench.trace.pending import PendingRequests, Waiting
 from testbench.wire.culprit import Culprit
 from testbench.wire.frames import Direction
 
@@ -50,11 +50,9 @@ _CODE_NAMES = {code.value: code.name for code in Code}
 _MarkedFault = tuple[ViolationKind, str, Culprit]
 
 
-@dataclass(slots=True)
-class _Waiting:
-    event: PacketRequest | LargeEvent | None  # None for a packet that could not be read
-    cost: int
-    owed: bool = True  # False where a sound device may say nothing, or the loss is reported already
+@dataclass(slots=True, eq=False)
+class _Waiting(Waiting):
+    event: PacketRequest | LargeEvent | None
     doubtful: bool = False  # its reply may have come damaged
     finished: bool = False  # `finish` has seen it, and so all those before it
 
@@ -68,12 +66,11 @@ class _Waiting:
 class Conversation:
     def __init__(self, emit: Sink) -> None:
         self._emit = emit
-        self._waiting: deque[_Waiting] = deque()
-        self._cost = 0
+        self._pending = PendingRequests[_Waiting](emit, _MAX_WAITING, missed=False)
+        self._waiting = self._pending.queue
         self._limit: int | None = None
         self._names = Names()
         self._blocks = Blocks(complete=False)
-        self._missed_requests = False  # since a gap, until a request is heard
         self._missed_handles = False  # since a gap, until a session begins
 
     def packet(self, spot: Spot, packet: Packet, length: int) -> None:
@@ -93,11 +90,11 @@ class Conversation:
         if spot[0] is Direction.TO_DEVICE:
             self.unreadable_request()
         elif self._waiting:
-            self._take()
+            self._pending.take()
 
     def unreadable_request(self) -> None:
         """The device may answer it with an Exception, or not at all."""
-        self._wait(_Waiting(None, _BOOKKEEPING, owed=False))
+        self._wait(_Waiting(None, owed=False, cost=_BOOKKEEPING))
 
     def large(self, spot: Spot, head: bytes) -> None:
         """A packet of which only the start was kept."""
@@ -106,9 +103,9 @@ class Conversation:
         event = LargeEvent(*spot, code, length, _header(code, head), asked.event if asked else None)
         self._emit(event)
         if spot[0] is Direction.TO_DEVICE:
-            self._wait(_Waiting(event, _BOOKKEEPING, owed=self._fits(event, length)))
+            self._wait(_Waiting(event, self._fits(event, length), _BOOKKEEPING))
         elif not asked:
-            self._unasked(event)
+            self._pending.unasked(event)
 
     def reply_damaged(self) -> None:
         """A frame from the device was lost, which may have been the reply that is due."""
@@ -117,17 +114,14 @@ class Conversation:
 
     def abandon(self, why: str) -> None:
         """No reply can come any more to what is waiting."""
-        while self._waiting:
-            self._unanswered(self._take(), why)
-        self._missed_requests = self._missed_handles = False
+        self._pending.abandon(why)
+        self._pending.missed = self._missed_handles = False
 
     def gap(self) -> None:
         """Traffic may be missing here. It may have held any reply, free or reset, so all is forgotten."""
-        while self._waiting:
-            if (waiting := self._take()).owed and waiting.event:
-                self._note(waiting.event, "the log does not show whether it was answered")
+        self._pending.gap()
         self._limit, self._names, self._blocks = None, Names(), Blocks(complete=False)
-        self._missed_requests = self._missed_handles = True
+        self._missed_handles = True
 
     def boot(self, why: str) -> None:
         self.abandon(why)
@@ -137,7 +131,7 @@ class Conversation:
     def finish(self, leaks: bool) -> None:
         for waiting in reversed(list(takewhile(lambda each: not each.finished, reversed(self._waiting)))):
             waiting.finished = True
-            self._unanswered(waiting, "no reply came")
+            self._pending.unanswered(waiting, "no reply came")
         for block in self._blocks.leaks() if leaks else ():
             spot = Direction.TO_DEVICE, block.time, block.offset, 0, None
             self._emit(Violation(*spot, ViolationKind.LEAK, f"{block} was never freed"))
@@ -145,7 +139,7 @@ class Conversation:
     def _request(self, spot: Spot, packet: Request, length: int) -> None:
         event = PacketRequest(*spot, packet, self._names.of(packet))
         self._emit(event)
-        self._wait(_Waiting(event, length + _BOOKKEEPING, self._fits(event, length)))
+        self._wait(_Waiting(event, self._fits(event, length), length + _BOOKKEEPING))
         for handle in event.names:
             # Firmware gives one number out many times, so a handle from before a gap may still hold it.
             if self._names.is_freed(handle) and not self._missed_handles:
@@ -201,7 +195,7 @@ class Conversation:
         event = PacketReply(*spot, packet, names, request)
         self._emit(event)
         if waiting is None:
-            self._unasked(event)
+            self._pending.unasked(event)
         elif not suits:
             asked = request.summary() if request else "a malformed packet"
             culprit = Culprit("code", "not the reply that was due")
@@ -220,8 +214,8 @@ class Conversation:
                 self._waiting[1].owed = False  # the Exception may be for either
             elif fitting:
                 for _ in range(owed[0] if owed else fitting[-1][0]):
-                    self._unanswered(self._take(), "a later request was answered first")
-        return self._take() if self._waiting else None
+                    self._pending.unanswered(self._pending.take(), "a later request was answered first")
+        return self._pending.take() if self._waiting else None
 
     def _learn(self, request: PacketRequest, reply: Reply) -> dict[int, str]:
         asked = request.packet
@@ -249,30 +243,9 @@ class Conversation:
         return self._names.learn(asked, reply)
 
     def _wait(self, waiting: _Waiting) -> None:
-        self._missed_requests = False
-        self._waiting.append(waiting)
-        self._cost += waiting.cost
-        while self._cost > _MAX_WAITING:
-            self._unanswered(self._take(), "no reply came")
-
-    def _take(self) -> _Waiting:
-        waiting = self._waiting.popleft()
-        self._cost -= waiting.cost
-        return waiting
-
-    def _unanswered(self, waiting: _Waiting, why: str) -> None:
-        if waiting.owed and waiting.event:
-            self._blame(waiting.event, ViolationKind.UNANSWERED, why)
-        waiting.owed = False
-
-    def _unasked(self, reply: PacketReply | LargeEvent) -> None:
-        if self._missed_requests:
-            self._note(reply, "its request is not in this part of the log")
-        else:
-            self._blame(reply, ViolationKind.UNEXPECTED_REPLY, "no request was waiting for it")
-
-    def _note(self, event: Event, text: str) -> None:
-        self._emit(note_on(event, text))
+        self._pending.missed = False
+        for oldest in self._pending.add(waiting):
+            self._pending.unanswered(oldest, "no reply came")
 
     def _blame(self, event: Event, kind: ViolationKind, why: str, culprit: Culprit | None = None) -> None:
         self._emit(violation_by(event, kind, why, culprit))
