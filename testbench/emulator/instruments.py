@@ -157,7 +157,7 @@ class Instruments:
             machine.cycles(_PING_TIME + 2 * batch.gap),
             len(cases),
             len(batch.steps),
-            batch.gap > 0,
+            batch.gap > 0 and bool(batch.steps[-1]),  # with no ping, a gap is only a guess, and is slow
             goal,
         )
         done = self._library.core_run_batch(self._core, ctypes.byref(arguments))

@@ -34,7 +34,7 @@ class Step:
 
 
 class ScriptedLink(Link):
-    """A subclass finds the requests in what is written, and hands each to `serve`. Its steps start with OPEN."""
+    """A subclass finds requests in what is written, and gives each to `serve`. The first step is OPEN."""
 
     def __init__(self, path: Path, steps: Iterable[Step], protocol: WireProtocol | None) -> None:
         self.steps = deque([*steps, Step(Cue.END)])
@@ -100,7 +100,7 @@ class ScriptedLink(Link):
 
 
 class ByteReplayLink(ScriptedLink):
-    """For a host that knows no protocol. Each read gives what it gave then, and writes may be split anyhow."""
+    """For a host that knows no protocol. Each read gives what it gave then, however writes are split."""
 
     def __init__(self, path: Path, given: WireProtocol | None = None) -> None:
         protocol, chunks = open_capture(path, given)

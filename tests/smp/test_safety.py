@@ -55,7 +55,11 @@ class Tapped(Device):
 
     def requests(self):
         """With no regard to the CRC, and with the rest of a payload taken for another request."""
-        for data in (packet[2:-2] for packet in self.packets()) if self.protocol.framing.resynchronizes else [self.heard]:
+        for data in (
+            (packet[2:-2] for packet in self.packets())
+            if self.protocol.framing.resynchronizes
+            else [self.heard]
+        ):
             while len(data) >= 8:
                 yield data[0] & 7, int.from_bytes(data[4:6]), data[7]
                 data = data[8 + int.from_bytes(data[2:4]) :]

@@ -71,7 +71,7 @@ class Checksums:
         return body
 
     def _with_right_value(self, body: bytes, wrong: Comparison) -> bytes | None:
-        """A byte of a checksum may stand in other places too, so the one nearest to its usual place counts."""
+        """A byte of a checksum may stand in other places too, so the nearest to its usual place counts."""
         from_start, from_end = self._sites[wrong.pc, wrong.caller]
 
         def distance(choice: tuple[Place, int]) -> int:

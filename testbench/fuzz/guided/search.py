@@ -6,13 +6,13 @@ Theory of operation. The fuzzer asks `activity` whose turn it is, and then does 
     CONVERSATIONS   a generated or mutated case, through the rig         a result
     SHORT_CASES     a batch of bodies for one request, from a snapshot   candidates
     COMPARISONS     one case, traced and changed by the solver           candidates
-    SEQUENCES       a batch of requests after a sequence, from a snapshot candidates
+    SEQUENCES       a batch of requests after a sequence (starts.py)     candidates
     TIMINGS         a case with an interrupt placed, through the rig     a result
 
 Only the rig judges. A candidate is a short case that stopped the firmware, reached new code or passed a
 comparison, and the fuzzer plays it as a conversation before anything else. If that confirms a new edge or a
-passed comparison, the case comes back through `add`, is trimmed, and joins three queues: to be solved, to be a start for
-other requests, and to have interrupts placed in it. So what one activity finds feeds all the others.
+passed comparison, the case comes back through `add`, is trimmed, and joins three queues: to be solved, to
+be a start for other requests, and to have interrupts placed in it. So each activity feeds all the others.
 
 The activities take turns by deficit round robin. Each round credits an activity with its share, and it runs
 until the credit is spent; an overdraft is carried into later rounds. Work is reckoned from counts of
@@ -63,6 +63,7 @@ _RAW_SHARES = _SHARES | {
 _WATCHED = Activity.COMPARISONS, Activity.SEQUENCES, Activity.TIMINGS
 _BATCH, _BATCH_INSTRUCTIONS = 256, 3_000_000  # at most, for the short cases from one chain of snapshots
 _GUESS_INSTRUCTIONS = 20_000_000  # at most, for the grammar's guesses at one new case
+_GUESS_PERIOD = 16  # new cases, after which that is a half, then a third, and so on
 _LENGTHS = 16  # of those, at most, have a length at its largest
 _FOLLOW_UPS = 3  # runs of other requests that are solved after a case which may have stored a value
 _CALL_PRIORITY = 32  # a case that ends in one of the user's functions counts as up to so much cheaper
@@ -172,13 +173,13 @@ class GuidedSearch:
                 case[:-1] if has_new_edge else (),
             )
             if has_new_edge and snapshots.bodies:
-                last, most = (
-                    len(snapshots.bodies) - 1,
-                    _GUESS_INSTRUCTIONS // (1 + snapshots.instructions[-1]),
-                )
-                snapshots.run(
-                    last, last, [*islice(self._runner.grammar.guesses(snapshots.bodies[last]), most)]
-                )
+                self._guess(snapshots)
+
+    def _guess(self, snapshots: SnapshotChain) -> None:
+        """Ever fewer, since firmware that yields many new cases is not held up by a checksum."""
+        last, guesses = len(snapshots.bodies) - 1, self._runner.grammar.guesses(snapshots.bodies[-1])
+        instructions = _GUESS_INSTRUCTIONS // (1 + len(self._trimmed) // _GUESS_PERIOD)
+        snapshots.run(last, last, [*islice(guesses, instructions // (1 + snapshots.instructions[last]))])
 
     def _work(self) -> tuple[float, int]:
         """So far: all but the firmware's instructions, and their number."""

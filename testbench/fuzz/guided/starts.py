@@ -67,7 +67,7 @@ class Starts:
         return start if start.tried < len(self._sequels) else self._rng.choice(starts)
 
     def follow(self) -> list[Case]:
-        """One batch after one start. Returns the cases in which a sequel compares what the start has stored."""
+        """One batch after one start. Returns the cases in which a sequel compares what it has stored."""
         self._examine_sequels()
         start, rng = self._choose(), self._rng
         snapshots = SnapshotChain(
@@ -85,7 +85,7 @@ class Starts:
         return [(*start.case, Action(body)) for body in untried if self._reads_back(snapshots, body)]
 
     def _examine_sequels(self) -> None:
-        """Only one with a comparison that no earlier one has is worth its traces, or one that needs a start."""
+        """Only one that needs a start, or has a comparison that no earlier one has, is worth its traces."""
         if self._examined == len(self._sequels):
             return
         snapshots = SnapshotChain(self._runner, (Action(self._runner.grammar.plainest),), self._tally)

@@ -90,7 +90,9 @@ class MessageReplayLink(ScriptedLink):
             piece = answers[event.offset : event.offset + event.size]
             answer = protocol.answer(old, event.payload) if isinstance(event, Frame) else None
             if answer and answer.id is not None:
-                piece = protocol.framing_for(Direction.TO_HOST).encode(protocol.encode(_renumbered(answer, old, new)))
+                piece = protocol.framing_for(Direction.TO_HOST).encode(
+                    protocol.encode(_renumbered(answer, old, new))
+                )
             pieces.append(piece)
         return b"".join(pieces)
 

@@ -97,7 +97,7 @@ class RawGenerator(Generator):
                 return data[:at] + rng.choice([*_WORDS, data[at : at + self.size(4)]]) + data[at:]
             case 5:
                 size = rng.choice([1, 2, 4])
-                part = (rng.choice(EDGES) % 256**size).to_bytes(size, "big")[:: rng.choice([1, -1])]
+                part: bytes = (rng.choice(EDGES) % 256**size).to_bytes(size, "big")[:: rng.choice([1, -1])]
             case 6:  # a command or a length is near the start, and is often small
                 at, part = min(at, rng.randrange(4)), bytes([rng.randrange(rng.choice([16, 256]))])
             case _:

@@ -84,12 +84,11 @@ class RawRig(Rig):
     def _listen_to(self, exchange: Exchange) -> bytes:
         """What the firmware sends until it has nothing more to do."""
         answer, emulator = b"", self.link.emulator
+        most = len(exchange.probe) + _MOST_READS  # an echo may come byte by byte
         with self._blaming():
-            if emulator:
-                self.channel.pause(_SILENCE)
-            for reads in range(_MOST_READS):
+            for reads in range(most):
                 # A timeout that counts down is one wait, which the firmware's chatter does not start again.
-                if not (data := self.channel.read(_SILENCE / (1 + reads / _MOST_READS))):
+                if not (data := self.channel.read(_SILENCE / (1 + reads / most))):
                     break
                 answer += data
                 exchange.replies[:] = [answer]
@@ -127,7 +126,7 @@ class RawRig(Rig):
         """In both orders, since one byte may start the pause again that another has ended."""
         for burst in _EVERY_BYTE, _EVERY_BYTE[::-1]:
             self.link.send(burst, self.timeout)
-            self._listen_to(Exchange(0, b""))
+            self._listen_to(Exchange(0, burst))
             if not self._hang():
                 return True
         return False

@@ -75,7 +75,7 @@ class Shape:
         return burst[: self.zeros + 1] + self.content[: self.end] + burst[self.zeros + 1 + self.end :]
 
     def overwritten(self, burst: bytes, changed: bytes) -> bytes:
-        """`changed` is this shape's `burst` with some other bytes. If the frame's own differ, that is meant."""
+        """`changed` is this shape's `burst` with other bytes. If the frame's own differ, that is meant."""
         start = 0 if self.zeros is None else self.zeros + 1
         end = start + self.end
         if len(changed) != len(burst) or (changed[:start], changed[end:]) != (burst[:start], burst[end:]):
