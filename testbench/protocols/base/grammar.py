@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from testbench.errors import UsageError
@@ -188,9 +188,13 @@ class MessageGrammar(Grammar):
 
     def __init__(self, protocol: MessageProtocol) -> None:
         self._protocol = protocol
-        self._samples = Samples(protocol)
         self.damage_kinds = (*protocol.framing.damage_kinds, *LINE_DAMAGE)
         self.plainest = protocol.encode(protocol.ping(0))
+
+    @cached_property
+    def _samples(self) -> Samples:
+        """Made late, since a grammar is also built just to write each case of the corpus."""
+        return Samples(self._protocol)
 
     def generator(self, rng: random.Random, may_call: Sequence[str]) -> Generator:
         return MessageGenerator(self._protocol, rng)
