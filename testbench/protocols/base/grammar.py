@@ -105,6 +105,7 @@ class MessageGenerator(Generator):
         self._protocol = protocol
         self._samples = Samples(protocol)
         self._draws = RandomDraws(rng, self.data)
+        self._rooms: dict[str, int] = {}  # what each plain request leaves of max_payload
         self._unfit = protocol.framing.forbidden_bytes + protocol.guard.avoided
         self._special = protocol.framing.special_bytes + b"\0\xff"
         # There is more to find in a request with more fields.
@@ -131,11 +132,13 @@ class MessageGenerator(Generator):
         """A valid request that is not destructive."""
         protocol = self._protocol
         name = self._rng.choices(self._samples.harmless, self._weights)[0]
-        payload = protocol.encode(self._samples.request(name))
-        values = drawn(protocol.requests[name].send, self._draws, protocol.max_payload - len(payload))
-        with suppress(UsageError):
-            payload = protocol.encode(self._samples.request(name, **values))
-        return payload
+        if name not in self._rooms:
+            self._rooms[name] = protocol.max_payload - len(protocol.encode(protocol.request(name)))
+        values = drawn(protocol.requests[name].send, self._draws, self._rooms[name])
+        try:
+            return protocol.encode(self._samples.request(name, **values))
+        except UsageError:  # a computed field cannot hold what these values make it
+            return protocol.encode(self._samples.request(name))
 
     def case(self) -> Case:
         return tuple(Action(self.request()) for _ in range(self._rng.choice([1, 1, 2, 3, 5])))

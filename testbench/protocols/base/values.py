@@ -32,6 +32,11 @@ def _named(fields: Fields, name: str | int) -> Field:
     raise KeyError(name)
 
 
+def _are_independent(fields: Fields) -> bool:
+    """Most messages have no field that hangs on another, and the fuzzer makes thousands of them a second."""
+    return not any([field.formula or field.count or field.absent_with for field in fields])
+
+
 def _length(fields: Fields, field: Field, values: Mapping[str, Any]) -> int | None:
     """How long `field` must be beside these values; None if they leave that open."""
     if not field.count:
@@ -83,6 +88,10 @@ def with_plain(fields: Fields, given: Mapping[str, Any], request: Mapping[str, A
     Raises:
         UsageError: A path leads nowhere.
     """
+    if _are_independent(fields):
+        values = {f.name: given[f.name] if f.name in given else f.kind.plain() for f in fields}
+        if given.keys() <= values.keys():
+            return values
     paths = {key: value for key, value in given.items() if "." in key or "[" in key}
     stated = {key: value for key, value in given.items() if key not in paths}
     known = completed(fields, {**(request or {}), **stated})
@@ -111,6 +120,8 @@ def changed(fields: Fields, values: Mapping[str, Any], path: FieldPath, new: Any
     target = _named(fields, path[0])
     old = values.get(target.name)
     new = target.kind.put(target.plain() if old is None else old, path.rest, new)
+    if _are_independent(fields):
+        return {**values, target.name: new}
     derived = {field.name for field in fields} - {field.name for field in free_fields(fields)}
     dropped = {*derived, target.driver, *(target.absent_with if new is None else ())}
     if new is not None:

@@ -68,7 +68,8 @@ class Number(FieldType):
 
 class Whole(Number):
     def _valid(self, values: list[int]) -> list[Any]:
-        return [value for value in dict.fromkeys(values) if self.accepts(value)]
+        low, high = self.low, self.high
+        return [value for value in dict.fromkeys(values) if low <= value <= high and self.accepts(value)]
 
     def edges(self) -> list[Any]:
         """The ends of the range, and the values in it at which a sign or a byte turns over."""

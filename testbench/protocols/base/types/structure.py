@@ -81,6 +81,7 @@ class Struct(Record):
         self.start, self.runs_on = parts[0].start, parts[-1].runs_on
         self._least_size = sum(part.least_size for part in parts)
         self._names = {field.name for field in self.fields}
+        self._optional = [field for field in self.fields if field.optional]
         self._is_tied = any(field.formula or field.count for field in self.fields)
         self._steps = [_step(part, parts[at + 1 :], is_last) for at, part in enumerate(parts)]
         self.is_open = any(step.part.is_open and step.after is not None for step in self._steps)
@@ -125,7 +126,7 @@ class Struct(Record):
             names = ", ".join(field.name for field in self.fields) or "none"
             raise UsageError(f"there is no field {min(unknown)}; it has {names}")
         values = completed(self.fields, value) if self._is_tied else value
-        for field in self.fields:
+        for field in self._optional:
             given = [name for name in field.absent_with if value.get(name) is not None]
             if given and values.get(field.name) is None:
                 raise UsageError(f"{given[0]} cannot be sent without {field.name}")
