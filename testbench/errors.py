@@ -95,9 +95,11 @@ class Evidence:
     stop: Stop | None = None
     line: tuple[str, ...] = ()  # frames which show that the line changes or echoes bytes
     assumed: tuple[str, ...] = ()  # what an emulator has had to make up so far
+    power_cut: tuple[str, ...] = ()  # after which it happened
 
     def lines(self) -> list[str]:
-        lines = [f"arrived: {self.partial}"] if self.partial else []
+        lines = list(self.power_cut)
+        lines += [f"arrived: {self.partial}"] if self.partial else []
         lines += [f"dropped: {reason}" for reason in self.dropped]
         lines += self.line
         if self.noise:

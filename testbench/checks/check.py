@@ -1,13 +1,14 @@
 """What a check is."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from fnmatch import fnmatchcase
 from typing import Any, Generic, TypeVar
 
 from testbench.checks.rig import Rig
 from testbench.errors import UsageError
+from testbench.links.power_cuts import Plan
 
 
 class Risk(IntEnum):
@@ -23,10 +24,11 @@ class Risk(IntEnum):
 
 @dataclass(frozen=True)
 class Effort:
-    """What a property check needs beside the rig."""
+    """What a property, or a check that cuts the power, needs beside the rig."""
 
     seed: int
     examples: int
+    cuts: Plan = field(default_factory=Plan)
 
 
 R = TypeVar("R", bound=Rig)

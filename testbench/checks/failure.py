@@ -41,6 +41,7 @@ class Failure:
     steps: tuple[Step, ...]  # the last is where it showed
     evidence: Evidence
     culprit: str = ""  # the bug and its function, where the host could tell without the firmware stopping
+    cut: str = ""  # the name of the power cut that came before it
 
     @property
     def size(self) -> tuple[int, int]:
@@ -81,14 +82,19 @@ class Failure:
             "dropped_frames": evidence.dropped,
             "noise": evidence.noise.hex(),
             "logs": evidence.logs,
+            **({"power_cut": {"name": self.cut, "place": evidence.power_cut}} if self.cut else {}),
             "stop": evidence.stop and asdict(evidence.stop),
         }
 
 
 class ContractViolation(Exception):
-    def __init__(self, failure: Failure) -> None:
+    def __init__(self, failure: Failure, remark: str = "") -> None:
         super().__init__(f"{failure.symptom}: {failure.happened}")
-        self.failure = failure
+        self.failure, self.remark = failure, remark
+
+
+class Suspicion(ContractViolation):
+    """A violation that rests on a guess of ours, and so is a warning unless the run is strict."""
 
 
 class Skip(Exception):

@@ -1,7 +1,11 @@
 """What a rig has seen of a device that is no fault, but that says how much a pass covers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import NamedTuple
+
+from testbench.links.power_cuts import Operation, PowerCut
 
 
 class Resync(StrEnum):
@@ -11,6 +15,28 @@ class Resync(StrEnum):
     HUNTS = "the device gives up a frame that is too large, and looks for the next start inside it"
 
 
+class CutOutcome(NamedTuple):
+    cut: PowerCut
+    found: str
+    failed: bool
+
+
+@dataclass
+class CutSurvey:
+    """The power cuts of one action, which `title` names."""
+
+    title: str
+    operations: Sequence[Operation]
+    outcomes: list[CutOutcome] = field(default_factory=list)
+
+    def by_kind(self) -> tuple[list[CutOutcome], list[CutOutcome], list[CutOutcome]]:
+        """The clean first cuts, the second cuts, and the torn ones."""
+        clean = [each for each in self.outcomes if not each.cut.torn]
+        second = [each for each in clean if each.cut.recovery]
+        torn = [each for each in self.outcomes if each.cut.torn]
+        return [each for each in clean if not each.cut.recovery], second, torn
+
+
 @dataclass
 class Observed:
     """Attributes:
@@ -18,6 +44,7 @@ class Observed:
     refused: Those that it has refused though they were valid, each with its first error.
     resync: How it resynchronises, once that has shown.
     suspicious: What an emulator has seen that the chip allows, but that is probably a mistake.
+    surveys: The power cuts that checks have made.
     withheld: The requests that are not sent, since they write to a device that is not disposable.
     """
 
@@ -26,6 +53,7 @@ class Observed:
     resync: Resync | None = None
     suspicious: tuple[str, ...] = ()
     withheld: tuple[str, ...] = ()
+    surveys: list[CutSurvey] = field(default_factory=list)
 
     def __or__(self, other: "Observed") -> "Observed":
         resync = Resync.HUNTS if other.resync is Resync.HUNTS else self.resync or other.resync

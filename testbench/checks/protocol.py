@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from testbench.errors import UsageError
 from testbench.wire.protocol import WireProtocol
 
 if TYPE_CHECKING:
@@ -32,3 +34,8 @@ class CheckProtocol(WireProtocol):
     @abstractmethod
     def checks(self) -> Sequence[Check]:
         """Return every check, the gentlest first."""
+
+    def update_check(self, image: Path) -> Check:
+        """Return the check that installs this image under power cuts. Raises `UsageError` if there is
+        none."""
+        raise UsageError(f"--update is for --protocol smp; {self.name} has no way to update a device")

@@ -467,6 +467,10 @@ class Rig(ABC):
         """The device's answer to the latest probe was wrong."""
         self._violation(expected, triage.Triage(Symptom.WRONG_REPLY, happened, self.channel.evidence()))
 
+    def blame(self, expected: str, found: triage.Triage) -> NoReturn:
+        """The device has failed something that did not go through a probe."""
+        self._violation(expected, found)
+
     def _violation(self, expected: str, found: triage.Triage) -> NoReturn:
         if restart := self._take_restart():  # whatever else went wrong came of that
             found = triage.of_restart(found.evidence, restart)

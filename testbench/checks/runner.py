@@ -7,12 +7,13 @@ from enum import StrEnum
 
 from testbench.checks.check import Check, Effort
 from testbench.checks.expectation import Forbidden
-from testbench.checks.failure import ContractViolation, Failure, Skip
+from testbench.checks.failure import ContractViolation, Failure, Skip, Suspicion
 from testbench.checks.limits import Capacity
 from testbench.checks.observed import Observed
 from testbench.checks.protocol import CheckProtocol
 from testbench.checks.rig import DEFAULT_TIMEOUT
 from testbench.links.base import Link, protocol_of
+from testbench.links.power_cuts import Plan
 
 _EXAMPLES = 60  # of each property
 _PROPERTY_SECONDS = 15  # of wire time for each, on a slow line
@@ -34,6 +35,8 @@ class Settings:
     seed: int = 0
     timeout: float = DEFAULT_TIMEOUT
     expect_failure: Collection[str] = ()
+    all_cuts: bool = False
+    cut: str | None = None  # the one power cut to make
 
 
 @dataclass(frozen=True)
@@ -100,7 +103,9 @@ class CheckRunner:
     def _effort(self, check: Check) -> Effort:
         seconds_each = check.traffic * self._rig.link.traits.byte_time
         affordable = int(_PROPERTY_SECONDS / seconds_each) if seconds_each else _EXAMPLES
-        return Effort(self.settings.seed, max(3, min(_EXAMPLES, affordable)))
+        settings = self.settings
+        cuts = Plan(every=settings.all_cuts, only=settings.cut, seed=settings.seed)
+        return Effort(settings.seed, max(3, min(_EXAMPLES, affordable)), cuts)
 
     def _withheld(self, check: Check) -> bool:
         return self._protocol.clauses[check.clause].unsafe and not self._rig.unsafe
@@ -149,9 +154,12 @@ class CheckRunner:
         except ContractViolation as violation:
             if violation.failure.evidence.line and not expected:  # later checks would fail of the same cause
                 self._lost = "the line changes bytes, so it cannot show what the device does"
-            lenient = self._protocol.is_advisory(check.clause) and not self.settings.strict
+            is_advisory = self._protocol.is_advisory(check.clause) or isinstance(violation, Suspicion)
+            lenient = is_advisory and not self.settings.strict
             outcome = Outcome.EXPECTED_FAILURE if expected else Outcome.WARNING if lenient else Outcome.FAILED
-            return CheckResult(check, outcome, failure=replace(violation.failure, clause=check.clause))
+            return CheckResult(
+                check, outcome, violation.remark, replace(violation.failure, clause=check.clause)
+            )
         if refused:
             remark = "; ".join(filter(None, [f"never accepted: {', '.join(refused)}", result.remark]))
             outcome = Outcome.FAILED if self.settings.strict else Outcome.WARNING

@@ -28,7 +28,7 @@ class Recording:
     def __init__(self, link: _Link, action: Callable[[], object]) -> None:
         self._link, self._start = link, link.snapshot()
         machine = link.machine
-        flash = (machine.image.board.flash or [range(0)])[0]
+        self.flash = flash = (machine.image.board.flash or [range(0)])[0]
         before, sent = machine.memory.read(flash.start, len(flash)), machine.status.sent
         log = FlashLog(machine)
         with log.listening():
@@ -42,6 +42,9 @@ class Recording:
         self._end = link.snapshot()
         self._read = lambda address, size: before[address - flash.start : address - flash.start + size]
         self._image, self._applied = FlashImage(machine, self._read), 0
+
+    def read(self, address: int, size: int) -> bytes:
+        return self._link.machine.memory.read(address, size)
 
     def boot_after(self, cut: PowerCut, seed: int) -> Sequence[Operation]:
         link, image = self._link, self._image_after(cut.done).copy()

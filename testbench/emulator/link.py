@@ -15,11 +15,12 @@ from testbench.emulator.running import whereabouts
 from testbench.emulator.running.boot import boot
 from testbench.emulator.running.runner import DEFAULT_BUDGET, MachineRunner, Progress
 from testbench.emulator.running.verdict import require_known_instructions
-from testbench.errors import Evidence, LinkClosed, Stop, Unsupported, UsageError
+from testbench.errors import Evidence, LinkClosed, Stop, StopKind, Unsupported, UsageError
 from testbench.links.base import Link, Traits
 from testbench.links.power_cuts import PowerCut
 
 _MEMORY = 1 << 16  # bytes of recent input that are kept, to tell where a bad address came from
+_RESTART_STEP = 0.001  # seconds, so that little of the boot runs before it is known to be one
 _LONGEST_WAIT = 3600.0  # seconds of virtual time
 
 
@@ -175,7 +176,7 @@ class EmulatorLink(Link):
             found = self._runner.progress.restart or self._runner.look_ahead()
             if not found and (lost := self.machine.status.lost - self._runner.progress.lost_before):
                 summary = f"overrun: {lost:,} of the host's bytes were lost, as the UART was not read in time"
-                return Stop("overrun", summary)
+                return Stop(StopKind.OVERRUN, summary)
         return found if isinstance(found, Stop) else None
 
     def assumptions(self, ever: bool = False) -> tuple[str, ...]:
@@ -201,6 +202,14 @@ class EmulatorLink(Link):
         machine = self.open_machine()
         self.power_cycles += 1
         self._restart(lambda: machine.lose_power(seed))
+
+    def await_restart(self, seconds: float) -> None:
+        machine = self.open_machine()
+        end = machine.seconds + seconds
+        while machine.seconds < end and not (self._runner.progress.restart or self._runner.progress.end):
+            self.advance(_RESTART_STEP)
+        if self.take_restart():
+            self._restart(lambda: None)
 
     def record_flash(self, action: Callable[[], object]) -> Recording:
         return Recording(self, action)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 
 from testbench.checks.failure import Failure, Symptom
+from testbench.errors import StopKind
 from testbench.wire.protocol import SERVED
 
 # These match whole names, in lower case and with `_` between words. Many different bugs end up in
@@ -39,7 +40,7 @@ def site(failure: Failure) -> str:
         return failure.culprit
     if stop is None or not (stop.halted or stop.restarted):
         return "damaged reply" if evidence.dropped or evidence.partial else failure.symptom
-    if stop.kind == "exit":
+    if stop.kind == StopKind.EXIT:
         return stop.summary
     names = [place.function for place in stop.chain if place.function]
     # A smashed stack crashes in many ways, so a crash's kind is left out.

@@ -83,6 +83,12 @@ class Emulator(Protocol):
     def last_cut(self) -> PowerCut | None:
         """From which the firmware has booted, until its recording is finished or the link starts afresh."""
 
+    def power_cycle(self, seed: int) -> None:
+        """Boot from cold, with noise in RAM."""
+
+    def await_restart(self, seconds: float) -> None:
+        """For firmware that has been asked to reset within that time: let it, and boot to the end."""
+
     def record_flash(self, action: Callable[[], object]) -> FlashRecording:
         """Run the action, and keep what is needed to cut the power in it."""
 

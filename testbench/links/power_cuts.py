@@ -99,6 +99,12 @@ class FlashRecording(Protocol):
     @property
     def operations(self) -> Sequence[Operation]: ...
 
+    @property
+    def flash(self) -> range: ...
+
+    def read(self, address: int, size: int) -> bytes:
+        """What the flash holds now."""
+
     def boot_after(self, cut: PowerCut, seed: int) -> Sequence[Operation]:
         """Boot from what the cut leaves. Returns what that boot does to the flash."""
 
@@ -122,7 +128,7 @@ class Plan:
     limit: int | None = None
 
 
-def _runs(operations: Sequence[Operation]) -> Iterator[range]:
+def runs(operations: Sequence[Operation]) -> Iterator[range]:
     """Each erase alone, and writes together while one starts where the last has ended."""
     start = 0
     for index, (last, each) in enumerate(itertools.pairwise(operations), 1):
@@ -138,7 +144,7 @@ def places(operations: Sequence[Operation], plan: Plan) -> list[int]:
     if plan.every:
         return list(range(len(operations) + 1))
     dice, chosen = Random(plan.seed), {0, len(operations)}
-    for run in _runs(operations):
+    for run in runs(operations):
         sample = run if len(run) <= _SHORT_RUN else (run[1], dice.choice(run), run[-1])
         chosen.update((run.start, *sample, run.stop))
     return _thinned(sorted(chosen), plan.limit, dice)

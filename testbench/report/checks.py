@@ -94,6 +94,17 @@ class CheckReport:
             "never_accepted": self.never_accepted,
             "resync": self.observed.resync and self.observed.resync.name.lower(),
             "assumptions": self.assumptions,
+            "power_cuts": [
+                {
+                    "action": survey.title,
+                    "operations": len(survey.operations),
+                    "cuts": [
+                        {"name": cut.name, "found": found, "failed": failed}
+                        for cut, found, failed in survey.outcomes
+                    ],
+                }
+                for survey in self.observed.surveys
+            ],
             "suspicious": self.observed.suspicious,
             "buffer": {
                 "advertised": capacity.advertised,

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from testbench.errors import DeviceTimeout, Evidence, LinkClosed, Stop
+from testbench.errors import DeviceTimeout, Evidence, LinkClosed, Stop, StopKind
 from testbench.links.base import Link, LinkWrapper, protocol_of
 
 Report = Callable[[str], None]
@@ -70,7 +70,9 @@ class RestartingLink(LinkWrapper):
     def _died(self, error: LinkClosed) -> None:
         if not self._revivable:
             raise error
-        self._tell("has died", error.evidence.stop or self.inner.diagnose() or Stop("exit", error.message))
+        self._tell(
+            "has died", error.evidence.stop or self.inner.diagnose() or Stop(StopKind.EXIT, error.message)
+        )
         self._stopped = self._dead = True
         if self._spoken_to:
             self.reset()

@@ -112,6 +112,11 @@ def store(*flags):
     return _link("m0", ("store.c",), flags, (), (FOLDER / "chip.ld",))
 
 
+def swapper(*flags):
+    """A G0 that takes updates over raw SMP. swapper.c lists the bugs."""
+    return _link("m0", ("swapper.c",), flags, (), (FOLDER / "chip.ld",))
+
+
 def habits(*flags):
     """A device for HABITS, on the board stm32f1. habits.c lists the flags."""
     return _link("m3", ("habits.c",), flags, (), (FOLDER / "chip.ld",))

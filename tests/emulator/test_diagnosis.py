@@ -145,8 +145,8 @@ def test_the_dwarf_of_discarded_code_is_not_mistaken_for_what_lies_at_address_ze
 @pytest.mark.parametrize(
     ("request_", "message"),
     [
-        (b"m", r"reads a register at 0x\w+004, which the board \S+ does not have: add it .* --board"),
-        (b"M", r"waits for the register at 0x\w+ to change"),
+        (b"m", r"reads a register at 0x\w+004.*, which the board \S+ does not have: add it .* --board"),
+        (b"M", r"waits for the register at 0x\w+ .*to change"),
         (b"h", "semihosting|no CSR 0x7c0"),
     ],
 )

@@ -45,6 +45,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         )
     arguments.add_strictness(parser)
     parser.add_argument("--seed", type=int, help="for the generated cases (default: a new one)")
+    parser.add_argument(
+        "--update", type=Path, metavar="IMAGE", help="also install this SMP update, under power cuts"
+    )
+    parser.add_argument("--all-cuts", action="store_true", help="cut the power at every flash operation")
+    parser.add_argument("--cut", metavar="NAME", help="make only this power cut, as a failure names it")
     arguments.add_timeout(parser, DEFAULT_TIMEOUT)
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the results as JSON")
     parser.add_argument("--junit", type=Path, metavar="FILE", help="write the results as JUnit XML")
@@ -57,6 +62,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _repeat_command(args: argparse.Namespace, seed: int, result: CheckResult) -> str:
     words = ["testbench", "check", args.target, *arguments.repeated_flags(args, DEFAULT_TIMEOUT)]
+    if result.check.name == "update":
+        words += ["--update", str(args.update)]
+    if result.failure and result.failure.cut:
+        words += ["--cut", result.failure.cut]
     return command_line([*words, "--only", result.check.name, "--seed", str(seed)])
 
 
@@ -113,13 +122,16 @@ def run(args: argparse.Namespace) -> int:
         args.reports.add_page(lambda: check_page(report))
 
     target = arguments.chosen_target(args)
-    if args.coverage and target.kind is not TargetKind.ELF:
-        raise UsageError(
-            f"--coverage needs a firmware file, with no qemu: before it; {target.text} is not one"
-        )
+    for flag, given in ("--coverage", args.coverage), ("--update", args.update):
+        if given and target.kind is not TargetKind.ELF:
+            raise UsageError(
+                f"{flag} needs a firmware file, with no qemu: before it; {target.text} is not one"
+            )
     protocol = load_protocol(target.protocol)
     report = replace(report, protocol=protocol)
-    catalog = CheckProtocol.of(protocol).checks()
+    catalog = list(CheckProtocol.of(protocol).checks())
+    if args.update:
+        catalog.append(CheckProtocol.of(protocol).update_check(args.update))
     chosen, skipped, expected = (
         named(catalog, each) for each in (args.only or ["*"], args.skip, args.expect_failure)
     )
@@ -146,7 +158,8 @@ def run(args: argparse.Namespace) -> int:
         _reporting_coverage(args, link),
     ):
         set_hypothesis_home_dir(scratch)  # or it leaves a cache in the user's folder
-        runner = CheckRunner(link, Settings(args.strict, args.unsafe, seed, args.timeout, expected))
+        settings = Settings(args.strict, args.unsafe, seed, args.timeout, expected, args.all_cuts, args.cut)
+        runner = CheckRunner(link, settings)
         at_boot = link.emulator.assumptions() if link.emulator else ()
         report = replace(report, capacity=runner.capacity, observed=runner.observed, assumptions=at_boot)
         seconds = runner.expected_seconds(wanted)

@@ -10,7 +10,7 @@ from testbench.emulator.gdb_server.halting import Access, Halting, Reason, Watch
 from testbench.emulator.gdb_server.packets import MAX_PACKET, Packets, is_readable, wait_until_readable
 from testbench.emulator.gdb_server.registers import target_description
 from testbench.emulator.machine.machine import Machine
-from testbench.errors import Evidence, Stop, UsageError
+from testbench.errors import Evidence, Stop, StopKind, UsageError
 
 HOST = "127.0.0.1"
 _FEATURES = f"PacketSize={MAX_PACKET:x};qXfer:features:read+;vContSupported+;swbreak+"
@@ -32,10 +32,16 @@ _REFUSED = "E01"
 class Signal(IntEnum):
     """By gdb's own numbers."""
 
-    NONE, INT, ILL, TRAP, SEGV, XCPU = 0, 2, 4, 5, 11, 24
+    NONE, INT, ILL, TRAP, FPE, SEGV, XCPU = 0, 2, 4, 5, 8, 11, 24
 
 
-_SIGNALS = {"illegal instruction": Signal.ILL, "system call": Signal.ILL, "breakpoint": Signal.TRAP}
+_SIGNALS: dict[str, Signal] = {
+    StopKind.ILLEGAL_INSTRUCTION: Signal.ILL,
+    StopKind.SYSTEM_CALL: Signal.ILL,
+    StopKind.FPU_OFF: Signal.ILL,
+    StopKind.BREAKPOINT: Signal.TRAP,
+    StopKind.DIVISION_BY_ZERO: Signal.FPE,
+}
 
 
 class Restart(Exception):

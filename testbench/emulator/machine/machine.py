@@ -51,7 +51,7 @@ class Machine:
             engine.close()
             raise
         shadow = find_shadow(image.program)
-        self.sanitizer = shadow and Sanitizer(image.program, shadow, self.memory)
+        self.sanitizer = Sanitizer(image.program, shadow, self.memory) if shadow else None
         self.controls.always_paced = baud is not None
         self.experimenting = False
         self.wiring = Wiring(engine, image.board, lambda: self.experimenting, self.bus.fail)

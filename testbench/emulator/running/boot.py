@@ -11,7 +11,7 @@ from testbench.emulator.running.runner import (
     MachineRunner,
     Progress,
 )
-from testbench.errors import Stop, UsageError
+from testbench.errors import Stop, StopKind, UsageError
 
 _BOOT_STEP, _LONGEST_BOOT = 0.1, 30.0  # seconds of virtual time
 # A receive interrupt may be enabled long before the main loop is reached. Whichever of these comes first:
@@ -87,7 +87,9 @@ def _run_until_listening(runner: MachineRunner, uart: int | None) -> bool:
         if restart := runner.take_restart():
             restarts, listening_since = restarts + 1, None
             if restarts >= _MOST_RESTARTS:
-                progress.end = Stop("boot loop", f"it keeps restarting. {restart.summary}", restart.chain)
+                progress.end = Stop(
+                    StopKind.BOOT_LOOP, f"it keeps restarting. {restart.summary}", restart.chain
+                )
         elif uses & hangs.LISTENS and not progress.end:
             listening_since = listening_since or (seconds, instructions)
             progress.listened |= rests

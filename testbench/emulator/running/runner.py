@@ -28,7 +28,7 @@ from testbench.emulator.native import Exit, ResetCause
 from testbench.emulator.running import hangs, verdict
 from testbench.emulator.running.assumptions import WaitSolver
 from testbench.emulator.running.pins import PinSearch
-from testbench.errors import Location, Stop, Unsupported
+from testbench.errors import Location, Stop, StopKind, Unsupported
 
 DEFAULT_BUDGET = 50_000_000  # instructions without a use of the UART; ample for any work on 512 KiB at -O0
 SLICE = 1_000_000  # instructions between two returns to Python, where Ctrl-C is noticed
@@ -252,4 +252,6 @@ class MachineRunner:
             if progress.end or hangs.run_to_hang(machine, progress.background):
                 return None
         more = "" if sent_at is None else f", and sends again after {sent_at - began:.2g} s more"
-        return Stop("late", f"late: it is in a delay that outlasts the timeout{more}; raise --timeout", place)
+        return Stop(
+            StopKind.LATE, f"late: it is in a delay that outlasts the timeout{more}; raise --timeout", place
+        )

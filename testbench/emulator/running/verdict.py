@@ -146,15 +146,15 @@ def judge_restart(machine: Machine) -> Stop:
     """After `Exit.RESET`, and before the reset is done."""
     status = machine.status
     if status.reset_cause == ResetCause.SOFTWARE:
-        return Stop("restart", "restart: the firmware asked for a reset", machine.backtrace())
+        return Stop(StopKind.RESTART, "restart: the firmware asked for a reset", machine.backtrace())
     name = machine.image.board.peripherals[status.reset_by].name
     if not status.starved_for:
         summary = f"watchdog: {name} was fed before its window opened, or told to reset the chip"
-        return Stop("watchdog", summary, machine.backtrace())
+        return Stop(StopKind.WATCHDOG, summary, machine.backtrace())
     summary = f"watchdog: {name} was not fed for {status.starved_for / status.hertz:.3g} s"
     with machine.experiment():  # what has kept the firmware is a loop, and the bite can come anywhere in it
         leave_handlers(machine)
-        return Stop("watchdog", summary, _follow_loop(machine, summary)[0].chain)
+        return Stop(StopKind.WATCHDOG, summary, _follow_loop(machine, summary)[0].chain)
 
 
 def _follow_loop(machine: Machine, summary: str) -> tuple[Stop, bool]:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from testbench.errors import Evidence, LinkClosed, LinkError, Stop
+from testbench.errors import Evidence, LinkClosed, LinkError, Stop, StopKind
 from testbench.links.deadline import Deadline
 from testbench.links.pump import Pump
 from testbench.links.transports.process import Process, output_tail
@@ -118,7 +118,7 @@ class ProjectServer:
         return response.get("result")
 
     def _failure(self, problem: str) -> LinkError:
-        stop = Stop("exit", f"{self.name} {problem}", output=output_tail(self._output))
+        stop = Stop(StopKind.EXIT, f"{self.name} {problem}", output=output_tail(self._output))
         return LinkError("\n".join(stop.lines()))
 
     def diagnose(self) -> Stop | None:
@@ -128,7 +128,9 @@ class ProjectServer:
             status = self._process.wait(_GRACE if self._hung_up else 0)
         except subprocess.TimeoutExpired:
             return None
-        return Stop("exit", f"{self.name} exited with status {status}", output=output_tail(self._output))
+        return Stop(
+            StopKind.EXIT, f"{self.name} exited with status {status}", output=output_tail(self._output)
+        )
 
     def close(self) -> None:
         if self._output.closed:

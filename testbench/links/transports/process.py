@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
-from testbench.errors import LinkError, Stop, UsageError
+from testbench.errors import LinkError, Stop, StopKind, UsageError
 from testbench.links.base import Link, Traits
 from testbench.links.pump import Pump, unread
 from testbench.links.transports.asan import asan_stop
@@ -185,7 +185,7 @@ class ProcessLink(Link):
         self._error_reader.join(_GRACE)
         how = f"exited with status {status}" if status >= 0 else f"was killed: {signal.strsignal(-status)}"
         errors = self._errors.decode("utf-8", "replace")
-        return asan_stop(errors) or Stop("exit", f"the process {how}", output=errors[-_ERROR_TAIL:])
+        return asan_stop(errors) or Stop(StopKind.EXIT, f"the process {how}", output=errors[-_ERROR_TAIL:])
 
     def reset(self) -> None:
         self._stop(grace=0)

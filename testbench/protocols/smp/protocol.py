@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
     from testbench.protocols.smp.workload import SmpWorkload
     from testbench.trace.events import Sink
 
-MATCHING, DIFFERENCES = 5, 6
+MATCHING, DIFFERENCES, UPDATES = 5, 6, 7
 
 CLAUSES = {
     SERVED: Clause("Replies, as upstream requires them"),
@@ -43,6 +44,7 @@ CLAUSES = {
     MALFORMED: Clause("Malformed payloads (sensible)"),
     MATCHING: Clause("One true reply to each request (sensible)"),
     DIFFERENCES: Clause("Where sound devices differ (reported)"),
+    UPDATES: Clause("Updates, whenever the power fails"),
 }
 ECHOES = "echo", "echo-read"
 
@@ -157,6 +159,11 @@ class Smp(MessageProtocol):
         from testbench.protocols.smp.checks.catalog import OF_CONSOLE
 
         return OF_CONSOLE
+
+    def update_check(self, image: Path) -> Check:
+        from testbench.protocols.smp.checks.update import update_check
+
+        return update_check(image)
 
     def grammar(self) -> SmpGrammar:
         from testbench.protocols.smp.grammar import SmpGrammar

@@ -23,6 +23,7 @@ class Pin(NamedTuple):
     x: float
     title: str
     anchor: str = ""
+    tone: str = "bad"
 
 
 class Tick(NamedTuple):
@@ -49,7 +50,7 @@ class Chart:
     pin_name: str
 
 
-def _round_steps(low: float, high: float, whole: bool) -> list[float]:
+def round_steps(low: float, high: float, whole: bool) -> list[float]:
     """Multiples of 1, 2 or 5 times a power of ten, from `low` to the first that reaches `high`."""
     rough = max((high - low) / _TICKS, 1 if whole else 0.001)
     power = 10 ** math.floor(math.log10(rough))
@@ -102,7 +103,7 @@ def chart(
     if series[0].shape == "bars" or left == right:
         left, right = left - slot / 2, right + slot / 2
     highest = max(1, limit[0] * 1.1 if limit else 0, *(y for each in series for _, y in each.points))
-    levels = _round_steps(0, highest, whole=True)
+    levels = round_steps(0, highest, whole=True)
 
     def across(x: float) -> float:
         return round(100 * (x - left) / (right - left), 2)
@@ -111,7 +112,7 @@ def chart(
         return round(100 - 100 * y / levels[-1], 2)
 
     bar = min(6, 80 * slot / (right - left))
-    marks = _round_steps(max(0, left), right, whole=all(isinstance(x, int) for x in xs))
+    marks = round_steps(max(0, left), right, whole=all(isinstance(x, int) for x in xs))
     # Of pins that would cover each other, the first stands for them all.
     spots = {round(across(pin.x) * MAX_POINTS / 100): pin for pin in reversed(pins)}
     return Chart(
