@@ -156,7 +156,7 @@ def test_a_bad_board_file(tmp_path, old, new, message):
 
 
 def test_an_unknown_board_lists_the_known_ones():
-    with pytest.raises(UsageError, match=r"one of mps2-an385, stm32f0, .*, virt-rv32"):
+    with pytest.raises(UsageError, match=r"one of mps2-an385, .*stm32f0, .*, virt-rv32"):
         load_board("mps2")
 
 
