@@ -7,6 +7,7 @@ Raw bytes are cut too. Only without the bytes around it does a frame have a star
 looked for, and an end, at which a checksum can.
 """
 
+from collections import Counter
 from collections.abc import Callable
 
 from testbench.fuzz.case import Action, Case
@@ -28,7 +29,7 @@ def _most(limit: int, holds: Callable[[int], bool]) -> int:
 class Trimmer:
     def __init__(self, runner: CaseRunner, tally: Tally) -> None:
         self._runner, self._tally = runner, tally
-        self._seen: Behaviour = set()
+        self._seen: Counter[tuple[int, ...]] = Counter()
 
     def trimmed(self, case: Case) -> list[Case]:
         """A case that ends in each request which does something new; or else one for the last request."""
@@ -36,11 +37,13 @@ class Trimmer:
         needs: dict[int, Behaviour] = {}
         for at, body in enumerate(snapshots.bodies):
             whole = snapshots.behaviour(at, body)
-            if new := whole - self._seen:
+            if new := whole - self._seen.keys():
                 needs[at] = new
             elif not needs and at == len(snapshots.bodies) - 1:
-                needs[at] = whole
-            self._seen |= whole
+                # Only its rarest part, since a tick or a ring's wrap comes and goes with any earlier request.
+                least = min((self._seen[each] for each in whole), default=0)
+                needs[at] = {each for each in whole if self._seen[each] == least}
+            self._seen.update(whole)
         cases = [
             (self._with_fewer_requests(snapshots.case[: at + 1], needed), needed)
             for at, needed in needs.items()
