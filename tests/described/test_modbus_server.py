@@ -73,3 +73,17 @@ def test_a_client_that_we_did_not_write_talks_to_the_simulated_device(tmp_path):
                 assert client.write_register(5, 1234).registers == [1234]
         finally:
             server.terminate()
+
+
+@pytest.mark.slow
+def test_the_built_in_description_checks_pymodbus(port, cli, tmp_path):
+    """Without --unsafe nothing is written. The checks that pymodbus is known to fail are left out."""
+    gentle = "ping,each-request,field-edges,at-limit,bad-crc"
+    for flags, at_limit in ((), "skipped"), (("--unsafe",), "passed"):
+        options = "--timeout", 1, "--seed", 1, "--only", gentle, "--json", tmp_path / "out.json"
+        done = cli("check", port, "--protocol", "modbus", *flags, *options)
+        assert done.returncode == 0, done.stdout + done.stderr
+        checks = json.loads((tmp_path / "out.json").read_text("utf-8"))["checks"]
+        expected = dict.fromkeys(gentle.split(","), "passed") | {"at-limit": at_limit}
+        assert {each["name"]: each["outcome"] for each in checks} == expected
+        assert ("not sent, since they write" in done.stdout) == (not flags)

@@ -8,7 +8,7 @@ from testbench.wire.options import suggestion
 
 EXAMPLES = """\
   testbench protocols
-  testbench protocols modbus > meter.toml"""
+  testbench protocols modbus"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -11,7 +11,7 @@ from testbench.protocols.base.conversation import (
 )
 from testbench.protocols.base.fields import outside
 from testbench.protocols.base.message import Message, Role
-from testbench.protocols.base.protocol import MessageProtocol, shown
+from testbench.protocols.base.protocol import MessageProtocol, is_text, shown
 from testbench.protocols.base.rules import MultiFrame
 from testbench.trace.events import (
     NoiseEvent,
@@ -26,6 +26,7 @@ from testbench.trace.events import (
 )
 from testbench.trace.listener import SENDERS, Listener
 from testbench.wire.frames import Direction, Drop, Dropped, Frame, FrameEvent, Noise
+from testbench.wire.framing import Decoder
 
 _SMALLEST_BUFFER = 65536
 _PARTS_KEPT = 64
@@ -42,7 +43,7 @@ class MessageListener(Listener):
         super().__init__(emit)
         self.protocol = protocol
         self._buffer = max(_SMALLEST_BUFFER, 2 * protocol.max_payload)
-        self._decoders = {direction: protocol.decoder(direction, self._buffer) for direction in Direction}
+        self._decoders = {direction: self._decoder(direction) for direction in Direction}
         self._conversation = Conversation(protocol, emit, self.reply_event)
         self._times: dict[Direction, float | None] = dict.fromkeys(Direction)  # of the latest bytes
         self._speaker: Direction | None = None  # who sent last, until a silence has been seen
@@ -51,6 +52,15 @@ class MessageListener(Listener):
         self._just_joined = True  # until the device's first frame, sound or not
         self._unsynchronised: set[Direction] = set()  # since a gap, until that end's first message
         self._parts: deque[bytes] = deque(maxlen=_PARTS_KEPT)  # of a reply whose last frame is still to come
+
+    def _decoder(self, direction: Direction) -> Decoder:
+        protocol, framing = self.protocol, self.protocol.framing_for(direction)
+        if not (protocol.partial and framing.forbidden_bytes):
+            return protocol.decoder(direction, self._buffer)
+        # A line that is not listed is a message too, and not console text.
+        return framing.decoder(
+            self._buffer, lambda line: is_text(line) or bool(protocol.read(line, direction))
+        )
 
     def feed(self, direction: Direction, data: bytes, time: float | None) -> None:
         if time is not None:

@@ -179,6 +179,8 @@ def allow_for_busy(
     lenient = [or_silence(protocol, each) for each in expected]
     if len(lenient) < 2:
         return lenient
+    if protocol.framing_for(Direction.TO_HOST).is_ambiguous:  # its replies can run together
+        return [anything(each.topic, each.clause) for each in lenient]
     if not protocol.framing.checksum_size:  # what it makes of half a frame is anyone's guess
         return [lenient[0], *(anything(each.topic, each.clause) for each in lenient[1:])]
     return [*map(_exactly, lenient)]

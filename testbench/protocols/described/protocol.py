@@ -16,6 +16,7 @@ from testbench.protocols.described.pairing import Numbering
 from testbench.protocols.described.shapes import INVALID, UNLISTED, Shape, whole_field
 from testbench.wire.frames import Direction
 from testbench.wire.framing import Framing
+from testbench.wire.markers import MarkerIndex
 from testbench.wire.protocol import Clause
 
 Fit = tuple[Shape, dict[str, Any]]
@@ -95,6 +96,10 @@ class DescribedProtocol(MessageProtocol):
             Direction.TO_DEVICE: [shape for shape in ranked if shape.role is Role.REQUEST],
             Direction.TO_HOST: [shape for shape in ranked if shape.role is not Role.REQUEST],
         }
+        self._indexes = {
+            direction: MarkerIndex((shape.layout.marker, shape) for shape in each)
+            for direction, each in self._by_direction.items()
+        }
         self._of_several = [shape.name for shape in ranked if shape.is_part]
 
     def _fields(self, role: Role, name: str) -> list[Field]:
@@ -137,7 +142,12 @@ class DescribedProtocol(MessageProtocol):
             for name in self._of_several:
                 if (values := self._gathered(name, payload)) is not None:
                     return self._message(Role.REPLY, name, values)
-        fits = self._fits(payload, self._by_direction[Direction(direction)])
+        try:
+            fits = self._fits(payload, self._indexes[direction].find(payload))
+        except ValueError:
+            if self.partial:
+                raise
+            fits = self._fits(payload, self._by_direction[direction])  # to say which message it nearly is
         shape, values = fits[0]
         # Many requests may share one acknowledgement, whose bytes then do not say which it answers.
         size = shape.layout.literal_size

@@ -6,6 +6,7 @@ from testbench.checks.check import Check
 from testbench.protocols.base.checks import addresses, capacity, damage, malformed, properties, valid
 from testbench.protocols.base.protocol import MessageProtocol
 from testbench.wire.damage import DamageKind
+from testbench.wire.frames import Direction
 
 _MODULES = valid, capacity, damage, malformed, addresses, properties
 CHECKS = [check for module in _MODULES for check in module.CHECKS]
@@ -42,7 +43,7 @@ def checks_for(protocol: MessageProtocol) -> list[Check]:
         "special-checksum": framing.special_bytes and framing.checksum_size,
         "encoding-edges": framing.edge_sizes,
         "split-frame": not protocol.ends_by_silence,
-        "burst": not protocol.ends_by_silence,
+        "burst": not protocol.ends_by_silence and not protocol.framing_for(Direction.TO_HOST).is_ambiguous,
         "nested-frame": not framing.forbidden_bytes and not framing.restarts_at_start,
         # A receiver is right to start anew at a byte that is reserved for that, as NMEA's `$` is.
         "oversized-tail": not framing.restarts_at_start,
