@@ -1,4 +1,4 @@
-"""Modbus, SCPI, AT and G-code, against implementations that we did not write and their documents' examples."""
+"""Modbus, SCPI, AT and G-code, against others' implementations and their documents' examples."""
 
 import gcodeparser
 import pytest

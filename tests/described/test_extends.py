@@ -68,9 +68,9 @@ def test_a_station_follows_the_name():
         17,
         32,
     ]
-    with pytest.raises(UsageError, match="no .address., so :3 names no station"):
+    with pytest.raises(UsageError, match=r"no \[address\], so :3 names no station"):
         load_protocol("scpi:3")
-    with pytest.raises(UsageError, match="address.ours is 0"):
+    with pytest.raises(UsageError, match=r"address\.ours is 0"):
         load_protocol("modbus:0")
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from testbench.errors import UsageError
@@ -18,6 +18,8 @@ from testbench.wire.frames import Direction
 from testbench.wire.framing import Framing
 from testbench.wire.markers import MarkerIndex
 from testbench.wire.protocol import Clause
+
+_KEPT, _LONGEST_KEPT = 1024, 512  # payloads whose meaning is remembered, and their bytes
 
 Fit = tuple[Shape, dict[str, Any]]
 
@@ -155,6 +157,16 @@ class DescribedProtocol(MessageProtocol):
             other.role is Role.REPLY and other.layout.literal_size == size for other, _ in fits[1:]
         )
         return self._message(shape.role, "" if is_shared else shape.name, values)
+
+    def read(self, payload: bytes, direction: Direction) -> Message | None:
+        if type(payload) is not bytes or len(payload) > _LONGEST_KEPT:
+            return super().read(payload, direction)
+        return self._read_kept(payload, direction)
+
+    @cached_property
+    def _read_kept(self) -> Callable[[bytes, Direction], Message | None]:
+        """The filter, the rig and the grammar each read the same payload, and a ping is read all the time."""
+        return lru_cache(_KEPT)(super().read)
 
     def _fits(self, payload: bytes, shapes: Iterable[Shape]) -> list[Fit]:
         """The shapes that a payload has, the likeliest first. Raises `ValueError` if there is none."""
