@@ -77,7 +77,7 @@ def test_a_client_that_we_did_not_write_talks_to_the_simulated_device(tmp_path):
 
 @pytest.mark.slow
 def test_the_built_in_description_checks_pymodbus(port, cli, tmp_path):
-    """Without --unsafe nothing is written. The checks that pymodbus is known to fail are left out."""
+    """Without --unsafe nothing is written."""
     gentle = "ping,each-request,field-edges,at-limit,bad-crc"
     for flags, at_limit in ((), "skipped"), (("--unsafe",), "passed"):
         options = "--timeout", 1, "--seed", 1, "--only", gentle, "--json", tmp_path / "out.json"

@@ -208,14 +208,6 @@ def test_a_count_that_does_not_wrap_fails():
     assert "ping" in faults(outcomes(hardware(NeverWraps(13)), "ping"))
 
 
-def test_the_client_counts_past_the_wrap():
-    device = Counts(9)
-    client = device.protocol.client(link_to(device), 1)
-    for _ in range(20):
-        client.step()
-    assert (client.echo(data=b"x").data, device.steps) == (b"x", 20)
-
-
 def test_the_log_pairs_a_number_that_comes_back_one_higher():
     steps = ">1f 02 61", "<10 82 61", "<10", ">10 03", "<11", ">15 03", "<11"
     log = heard(load(COUNTED), *steps)

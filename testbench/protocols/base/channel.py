@@ -19,7 +19,7 @@ from testbench.protocols.base.rules import MultiFrame
 from testbench.protocols.base.safety_filter import Filter, Hazard
 from testbench.protocols.base.samples import Samples
 from testbench.trace.misfit import advice_on
-from testbench.wire.frames import Direction, Dropped, Frame, FrameEvent
+from testbench.wire.frames import Direction, Dropped, Frame
 
 _EVENTS_KEPT = 1024
 _PARTS_KEPT = 64
@@ -88,15 +88,11 @@ class MessageChannel(Channel):
         if command and command.destructive:  # the user's own call, which a fault could aim elsewhere
             return self.link.traits.disposable
         events = self._read_as_device(arriving)
-        hazard = self._hazard(arriving, events, payload)
+        hazard = self.safety.of_wire(arriving, events, payload).hazard
         if not (protocol.framing.resynchronizes or all(isinstance(event, Frame) for event in events)):
             # A receiver that stays lost could find any request in the later ones.
             hazard = max(hazard, Hazard.DESTRUCTIVE if protocol.guard.has_destructive else Hazard.UNLISTED)
         return hazard is Hazard.NONE or (hazard is Hazard.UNLISTED and self.unsafe)
-
-    def _hazard(self, wire: bytes, events: list[FrameEvent], meant: bytes) -> Hazard:
-        """Of bytes that hold `events`, and that were to carry the payload `meant`."""
-        return self.safety.of_wire(wire, events, meant).hazard
 
     @property
     def has_unread(self) -> bool:
