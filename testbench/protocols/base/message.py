@@ -88,4 +88,5 @@ class Command:
 
     def reply_fault(self, request: Mapping[str, Any], reply: Mapping[str, Any]) -> Fault | None:
         """Return the first value of the `reply` to `request` that breaks its range or formula, or None."""
-        return first_fault(self.reply or (), reply, completed(self.send, request))
+        own = [field for field in self.reply or () if field.name not in self.echoed]
+        return first_fault(own, reply, completed(self.send, request))

@@ -12,7 +12,7 @@ from testbench.protocols.base.message import Message
 from testbench.protocols.base.protocol import MessageProtocol
 from testbench.protocols.base.types.base import FieldPath, Fill
 from testbench.protocols.base.types.numbers import Number
-from testbench.protocols.base.values import changed, completed, invalid, nested_fields
+from testbench.protocols.base.values import changed, completed, invalid, may_fit, nested_fields
 
 __all__ = ["Fill", "Samples"]
 
@@ -107,6 +107,8 @@ class Samples:
     def is_valid(self, request: Message) -> bool:
         """Whether the device must take it. Values that are each in range may still not go together."""
         protocol, fields = self._protocol, self._protocol.requests[request.name].send
+        if not may_fit(fields, request.fields, protocol.max_payload):
+            return False
         try:
             payload = protocol.encode(request)
         except UsageError:

@@ -40,7 +40,7 @@ _FIELD = re.compile(r"([A-Za-z_]\w*)(\??):(.*)", re.ASCII | re.S)
 _TYPE = re.compile(r"(\w*)(?:\[([^\]]*)\])?(?:\{([^}]*)\})?(.*)", re.ASCII | re.S)
 _BINARY = re.compile(r"([ui](?:[1-9]|[1-5][0-9]|6[0-4])|f32|f64)(le|be)?")
 _DIGITS = re.compile(r"(dec|hex)([1-9]|1[0-6])?")
-_NUMBER = r"\s*[-+]?(?:0[xX][0-9a-fA-F]+|[0-9]+)\s*"
+_NUMBER = r"\s*[-+]?(?:0[xX][0-9a-fA-F_]+|[0-9][0-9_]*)\s*"
 _RANGE = re.compile(rf"{_NUMBER}(?:\.\.{_NUMBER})?")
 
 

@@ -34,7 +34,7 @@ def _named(fields: Fields, name: str | int) -> Field:
 
 def _are_independent(fields: Fields) -> bool:
     """Most messages have no field that hangs on another, and the fuzzer makes thousands of them a second."""
-    return not any([field.formula or field.count or field.absent_with for field in fields])
+    return not any(field.formula or field.count or field.absent_with for field in fields)
 
 
 def _length(fields: Fields, field: Field, values: Mapping[str, Any]) -> int | None:
@@ -169,7 +169,7 @@ def invalid(fields: Fields, fill: Fill, room: int) -> Iterator[Values]:
     for field in free:
         for value in field.kind.outside(fill, room):
             with suppress(*UNFIT):
-                if _fits(fields, values := changed(fields, plain, FieldPath([field.name]), value), room):
+                if may_fit(fields, values := changed(fields, plain, FieldPath([field.name]), value), room):
                     yield values
     whole = completed(fields, plain)
     for field in fields:
@@ -179,7 +179,7 @@ def invalid(fields: Fields, fill: Fill, room: int) -> Iterator[Values]:
                 if value != right:
                     yield whole | {field.name: value}
                     with suppress(*UNFIT):  # its data agrees with it, but the other counts do not
-                        if _fits(fields, values := miscounted(fields, whole, field, value), room):
+                        if may_fit(fields, values := miscounted(fields, whole, field, value), room):
                             yield values
 
 
@@ -193,7 +193,8 @@ def miscounted(fields: Fields, values: Mapping[str, Any], count: Field, value: i
     return result
 
 
-def _fits(fields: Fields, values: Mapping[str, Any], room: int) -> bool:
+def may_fit(fields: Fields, values: Mapping[str, Any], room: int) -> bool:
+    """False if its counted data alone is too large, which is quicker to see than to encode."""
     data = (field for field in fields if field.count and values.get(field.name) is not None)
     return sum(len(values[field.name]) * field.sized.unit for field in data) <= room
 

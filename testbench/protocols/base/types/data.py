@@ -260,7 +260,7 @@ class Array(Sized):
         return self.resized([], self.low)
 
     def resized(self, value: Any, length: int) -> Any:
-        return [*value[:length], *(self.item.plain() for _ in range(length - len(value)))]
+        return [*value[:length], *[self.item.plain()] * (length - len(value))]
 
     def length_of(self, value: Any) -> int:
         return len(value)
