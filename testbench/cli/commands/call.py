@@ -27,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "values",
         nargs="*",
         metavar="ARG",
-        help="FIELD=VALUE, with bytes in hex; or for minRPC "
+        help="FIELD=VALUE, with bytes in hex, an array as 1,2,3 and a structure as JSON; or for minRPC "
         "a number, true, false, null, b'bytes', a [list] as a float32 tensor, int8:[list] as another, "
         "or else a string; tensors are printed after the call",
     )

@@ -43,7 +43,7 @@ class CapturePage:
 
     def __init__(self, name: str, protocol: WireProtocol, selection: Selection) -> None:
         self._name, self._protocol = name, protocol
-        self._overhead = len(protocol.framing.encode(b"a")) - 1
+        self._overhead = len(protocol.framing_for(Direction.TO_HOST).encode(b"a")) - 1
         self._tape = Tape()
         self._window = window.Window(protocol, selection)
         self._fill = _Peaks()
