@@ -9,7 +9,7 @@ import testbench
 from testbench.checks.runner import CheckRunner, Outcome, Settings
 from testbench.protocols.base.simulator import MessageSimulator
 from testbench.protocols.described import load, loads
-from tests.described.protocols import DATA, link_to
+from tests.described.protocols import DATA, described, link_to
 
 SENSOR = DATA / "sensor.toml"
 
@@ -153,3 +153,19 @@ def test_shrinking_keeps_counts_in_step_and_reaches_nested_values():
         smallest(grammar, body, lambda each: b"\0\x64" in each and each[1] * 4 == len(each) - 2)
         == b"\2\1\0\0\0\x64"
     )
+
+
+def test_a_description_states_its_bit_order():
+    top = 'framing = "cobs"\nmax_payload = 8\nbit_order = "little"'
+    protocol = described('[requests.set]\nsend = "02 low:u1 high:u7"', top)
+    assert protocol.encode(protocol.request("set", low=1, high=2)) == b"\2\5"
+
+
+def test_a_page_shows_bit_fields_and_nested_values(cli, tmp_path):
+    capture, page = tmp_path / "capture.jsonl", tmp_path / "page.html"
+    with testbench.connect("sim://", protocol=str(SENSOR), record=capture) as device:
+        device.set_mode(mode="run", gain=1, period=300, name="<b>")
+        device.configure(config={"points": [{"raw": -7}]})
+    assert cli("decode", capture, "--html", page).returncode == 0
+    text = page.read_text("utf-8")
+    assert all(each in text for each in ("mode, gain", "mode=run", "raw=-7", "&lt;b&gt;"))
