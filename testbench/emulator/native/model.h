@@ -28,20 +28,26 @@ typedef struct {
     uint32_t fallback, least, most;  // a fallback that is out of range means that the key must be given
 } Key;
 
+// Some chips show each register at three more addresses, where a write changes only the bits that are 1.
+typedef enum { ALIAS_NONE, ALIAS_TOGGLE, ALIAS_SET, ALIAS_CLEAR } Alias;
+
 // A read or a write of one register. The core has aligned the offset, and moved the bytes to their place.
 typedef struct {
     uint32_t offset;
     uint32_t lanes;  // the bits that the access covers
     uint32_t value;  // what is written, or what the model answers
+    Alias alias;     // `merged` applies it. A flag that a 1 clears is cleared through any alias
 } Transfer;
 
 typedef enum { RESET_POWER, RESET_PIN, RESET_SOFTWARE, RESET_WATCHDOG, RESET_WINDOW_WATCHDOG } ResetCause;
 
 // What one peripheral tells all those that have `hear`.
 typedef enum {
-    SIGNAL_DMA_REQUEST,  // some `requests_dma` may have become true
-    SIGNAL_PIN,          // the value is a port's number << 8 | a pin's number << 1 | its new level
-    SIGNAL_EVENT,        // the value is the address of an event's register, as Nordic's PPI takes it
+    SIGNAL_DMA_REQUEST,      // some `requests_dma` may have become true
+    SIGNAL_PIN,              // the value is a port's number << 8 | a pin's number << 1 | its new level
+    SIGNAL_SUPERVISOR_CALL,  // the firmware runs SVC, and the value is its number
+    SIGNAL_SETTINGS,         // the value is the start of a peripheral whose registers others must read again
+    SIGNAL_EVENT,            // the value is the address of an event's register, as Nordic's PPI takes it
 } Signal;
 
 // What firmware does with a serial port. The boot connects the line to the port that it listens to.
@@ -58,8 +64,32 @@ typedef enum {
 // The argument of a start is the address byte. A start and a write give whether they were acknowledged.
 typedef enum { I2C_START, I2C_WRITE, I2C_READ, I2C_STOP } I2cOperation;
 
-// The core keeps the receiver's FIFO. Only `uses` is required.
+enum { USB_PACKET_SIZE = 64 };  // the largest at full speed
+typedef enum { USB_SETUP, USB_OUT, USB_IN } UsbToken;
+typedef enum { USB_ACK, USB_NAK, USB_STALL } UsbHandshake;
+
 typedef struct {
+    UsbToken token;
+    uint32_t endpoint;
+    uint32_t size;  // a device may give more than `bytes` holds, which the host takes for its fault
+    uint8_t bytes[USB_PACKET_SIZE];
+} UsbPacket;
+
+// A USB device controller, as the core's host drives it. All are required.
+typedef struct {
+    bool (*is_attached)(Peripheral *);              // its pull-up is on
+    void (*reset_bus)(Peripheral *, bool is_over);  // called at the start and at the end
+    // What it would answer now, with no effect. The packet has no bytes yet.
+    UsbHandshake (*handshake)(Peripheral *, const UsbPacket *);
+    void (*transact)(Peripheral *, UsbPacket *);  // after USB_ACK: takes the packet, or fills it for USB_IN
+    bool (*wants_frames)(Peripheral *);           // the interrupt for the start of a frame is enabled
+    void (*start_frame)(Peripheral *);
+} UsbOps;
+
+// A USB controller has only `usb`. For a UART the core keeps the receiver's FIFO, and only `uses` is
+// required.
+typedef struct {
+    const UsbOps *usb;
     uint32_t (*uses)(Peripheral *);                // USES_RECEIVER, USES_INTERRUPT and USES_RX_DMA
     uint32_t (*fifo_depth)(Peripheral *);          // 1 without it
     void (*received)(Peripheral *, uint8_t byte);  // it has come, and may have been lost
@@ -75,9 +105,9 @@ typedef struct {
     uint32_t byte_registers;  // offsets are not aligned to words
     uint32_t outputs;         // how many interrupts it can have
     uint32_t state_size;
-    uint32_t kept_size;     // the first bytes of the state, which only a loss of power clears
-    uint32_t connector;     // a Connector
-    uint32_t inputs;        // how many pins or channels it has
+    uint32_t kept_size;  // the first bytes of the state, which only a loss of power clears
+    uint32_t connector;  // a Connector
+    uint32_t inputs;     // how many pins or channels it has
     const SerialOps *serial;
 
     // Each of these may be left out.
@@ -101,6 +131,9 @@ typedef struct {
 
 // The register `old` after a write, which may cover only some of its bytes.
 static inline uint32_t merged(uint32_t old, const Transfer *transfer) {
+    if (transfer->alias == ALIAS_TOGGLE) return old ^ transfer->value;
+    if (transfer->alias == ALIAS_SET) return old | transfer->value;
+    if (transfer->alias == ALIAS_CLEAR) return old & ~transfer->value;
     return (old & ~transfer->lanes) | transfer->value;
 }
 
@@ -127,6 +160,7 @@ uint64_t clock_ticks(const Peripheral *, uint32_t hertz);  // of another clock, 
 void clock_observed(Peripheral *);
 // The firmware reads a flag that an alarm will change. A loop that does nothing else skips to the next event.
 void clock_awaited(Peripheral *);
+void clock_set_hertz(Peripheral *, uint32_t hertz);  // of the processor
 
 // A slot has one alarm, which calls `Model.alarm` once, between two blocks.
 void alarm_at(Peripheral *, uint32_t slot, uint64_t cycle);  // NEVER takes it away
@@ -150,6 +184,10 @@ bool bus_write(Peripheral *, uint32_t address, uint32_t size, uint32_t value);
 // What was last written to a register that nothing models, such as a clock's prescaler.
 uint32_t bus_setting(const Peripheral *, uint32_t address);
 void bus_set(Peripheral *, uint32_t address, uint32_t value);
+// Clears the state and the outputs of the peripheral at `start`, if any, and calls its `reset`. Alarms stay.
+void bus_reset(Peripheral *, uint32_t start);
+// Fills a part of the board's `rom`. No snapshot holds that, so it must be the same each time.
+void rom_fill(Peripheral *, uint32_t address, const void *bytes, uint32_t size, bool is_code);
 
 typedef enum { DMA_NOT_MODELLED, DMA_NOT_REQUESTED, DMA_REQUESTED } DmaRequest;
 DmaRequest bus_dma_request(Peripheral *, uint32_t address, bool is_write);
@@ -188,3 +226,9 @@ void serial_send(Peripheral *, uint8_t byte);      // at once
 void serial_transmit(Peripheral *, uint8_t byte);  // in the time of a byte, and then `sent` is called
 bool serial_is_transmitting(const Peripheral *);
 uint64_t serial_bit_cycles(const Peripheral *, uint32_t bits);
+
+// The host, for a model with `usb`.
+
+void usb_changed(Peripheral *);     // after the firmware has done what may change an answer of `UsbOps`
+void usb_empty_poll(Peripheral *);  // the firmware has looked for an event and found none, which is idleness
+uint32_t usb_frame_number(Peripheral *);

@@ -25,7 +25,7 @@ static bool is_hooked(const Core *core, uint32_t address) {
 static Transfer transfer_at(const Instance *instance, uint32_t address, uint32_t size, uint32_t *shift) {
     const uint32_t offset = address - instance->peripheral.start;
     *shift = instance->model->byte_registers ? 0 : 8 * (offset % 4);
-    return (Transfer){offset - *shift / 8, UINT32_MAX >> (32 - 8 * size) << *shift, 0};
+    return (Transfer){offset - *shift / 8, UINT32_MAX >> (32 - 8 * size) << *shift, 0, ALIAS_NONE};
 }
 
 static inline bool read_peripheral(Instance *instance, uint32_t address, uint32_t size, uint32_t *value) {
