@@ -1,5 +1,7 @@
 """Modbus, SCPI, AT and G-code, against others' implementations and their documents' examples."""
 
+from dataclasses import replace
+
 import gcodeparser
 import pytest
 from attila.atre import ATRuntimeEnvironment
@@ -201,6 +203,18 @@ def test_an_unlisted_at_command_is_shown_as_such():
 )
 def test_a_cut_or_longer_command_is_another_command(protocol, payload, hazard):
     assert protocol.read_only.guard.of_payload(payload).hazard is hazard
+
+
+@pytest.mark.parametrize("protocol", [AT, GCODE, SCPI], ids=lambda each: each.name)
+def test_hardware_gets_only_whole_commands_that_read(protocol):
+    device, lines = protocol.simulator(), set()
+    serve = device.serve
+    device.serve = lambda payload: lines.add(payload) or serve(payload)
+    link = link_to(device)
+    link.traits = replace(link.traits, disposable=False)
+    assert {each.outcome for each in outcomes(link).values()} == {"passed", "skipped"}
+    reads = [name for name, command in protocol.read_only.requests.items() if not command.destructive]
+    assert lines == {protocol.encode(protocol.request(name)) for name in reads}
 
 
 @given(st.dictionaries(st.sampled_from("xyze"), st.integers(-99999, 99999).map(lambda each: each / 100)))

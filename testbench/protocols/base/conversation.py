@@ -61,6 +61,15 @@ class MessageReply(ReplyEvent):
         return "error replies" if self.packet.role is Role.ERROR else ""
 
 
+class ReplyPart(MessageReply):
+    """A frame of a reply that has more. The event of the last one has the fields of all."""
+
+    __slots__ = ()
+
+    def summary(self) -> str:
+        return f"a part of {self.packet}"
+
+
 class MessageNotification(NotificationEvent):
     __slots__ = ()
     packet: Message

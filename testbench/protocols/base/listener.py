@@ -7,6 +7,7 @@ from testbench.protocols.base.conversation import (
     MessageNotification,
     MessageReply,
     MessageRequest,
+    ReplyPart,
     UnlistedMessage,
 )
 from testbench.protocols.base.fields import outside
@@ -209,7 +210,7 @@ class MessageListener(Listener):
     def _part(self, spot: Spot, message: Message, payload: bytes) -> None:
         if part := self._conversation.part(payload):
             self._parts.append(payload)
-            self._emit(self.reply_event(*spot, part, {}, None))
+            self._emit(ReplyPart(*spot, part, {}, None))
         elif self.protocol.partial:
             self._unlisted(spot, payload)
         else:
