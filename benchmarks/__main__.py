@@ -1,12 +1,13 @@
 import argparse
 
-from benchmarks import bugs, emulator, framings, previous, scaling, sound, speed
+from benchmarks import bugs, described, emulator, framings, previous, scaling, sound, speed
 
 PARTS = {
     "speed": speed.main,
     "emulator": emulator.main,
     "scaling": scaling.main,
     "framings": framings.main,
+    "described": described.main,
     "previous": previous.main,
     "bugs": bugs.main,
     "boofuzz": bugs.by_boofuzz,

@@ -20,8 +20,9 @@ class Tuning:
     short_case_share: int = 1  # they are so cheap that this is still most of the cases
     comparison_share: int = 5  # what lies behind a key is reached in no other way
     sequence_share: int = 3  # each new start is tried with every known request
+    routine_sequence_share: float = 0.2  # once all have been, only other values are left to try
     timing_share: int = 2  # one conversation tries only one moment
-    routine_divisor: int = 5  # of the share of comparisons or of sequences, while nothing new waits
+    routine_divisor: int = 5  # of the comparisons' share, while there is nothing new to solve
 
     # Placed interrupts.
     time_new_case: float = 0.7  # new code has instructions that no interrupt has come before

@@ -15,6 +15,8 @@ from testbench.links.base import Traits
 from testbench.protocols.raw import PROTOCOL
 from testbench.trace.taps import RecordingLink
 from testbench.wire.checksums import checksum
+from tests.emulator.firmwares import habits
+from tests.emulator.gdb_sessions import needs_gdb, replaying
 from tests.fuzz import planted
 from tests.fuzz.firmwares import keyed
 
@@ -44,8 +46,28 @@ def test_a_stop_is_a_failure_and_silence_is_none(bug, kind, port):
     assert "service" in [place.function for place in stop.chain]
 
 
-def test_a_pause_that_some_byte_ends_is_no_hang():
-    assert failure_of(keyed("m3", "-DBUG=PAUSE"), SERVICE) is None
+@pytest.mark.parametrize("state", ["PAUSE", "SLEEP"])
+def test_a_pause_that_some_byte_ends_is_no_hang(state):
+    assert failure_of(keyed("m3", f"-DBUG={state}"), SERVICE) is None
+
+
+def test_a_watchdog_that_bites_after_the_case_is_a_failure():
+    for flag, kind in ("-DFORGETS_TO_FEED", "watchdog"), ("-DFEEDS_SELDOM", None):
+        with testbench.open_link(habits(flag), protocol="raw", board="stm32f1") as link:
+            runner = CaseRunner(link, timeout=2)
+            assert runner.play((Action(b"p\n"),)).failure is None
+            failure = runner.play((Action(b"p"),)).failure
+        assert (failure and failure.evidence.stop.kind) == kind
+
+
+@pytest.mark.slow
+@needs_gdb
+def test_a_finding_opens_in_gdb(tmp_path):
+    path = Finding((Action(SERVICE),), "crash in service", protocol=PROTOCOL).write(tmp_path)
+    with replaying(keyed("m3", "-DBUG=CRASH"), path, status=1) as session:
+        output = session("break service", "continue", "backtrace", "continue")
+    assert "service (key=" in output
+    assert "SIGSEGV" in output
 
 
 def test_a_seed_gives_a_finding_that_is_shrunk_and_replays(cli, tmp_path):

@@ -205,7 +205,7 @@ class GuidedSearch:
             case Activity.SEQUENCES if not self._starts:
                 return 0
             case Activity.SEQUENCES if not (self._starts.has_untried and self._has_unknown_code()):
-                share /= TUNING.routine_divisor
+                share = TUNING.routine_sequence_share
             case Activity.COMPARISONS if not (has_queue and self._has_unknown_code()):
                 share /= TUNING.routine_divisor
         return share if self._corpus else 0

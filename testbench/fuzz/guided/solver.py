@@ -222,6 +222,8 @@ class ComparisonSolver:
         before, has_checksum = frozenset(traced), self.checksums.are_passed(traced)
         for comparison in self._open(step, traced):
             pc, caller, kind, streak = comparison.pc, comparison.caller, comparison.kind, comparison.streak
+            if not step.is_other_half(comparison) and self._is_passed(comparison):
+                continue  # as most are, once a parser has been explored
             for source, places in sources:
                 site = pc, caller, streak, source.at == last, bool(step.place)
                 if self._record.spent[site] >= self._allowance:
@@ -249,6 +251,12 @@ class ComparisonSolver:
     ) -> bytes:
         body = self._grammar.mended(source.body, changed)
         return self.checksums.mended(snapshots, source.at, last, body) if has_checksum else body
+
+    def _is_passed(self, comparison: Comparison) -> bool:
+        pc, caller, history, left, right, kind, _ = comparison
+        return all(
+            (pc, caller, history, wanted) in self._record.passed for _, wanted in _sides(left, right, kind)
+        )
 
     def _goals(
         self, step: _Step, places: Places, comparison: Comparison, is_own: bool

@@ -11,7 +11,7 @@ from typing import Any
 
 from testbench.checks import triage
 from testbench.checks.expectation import Expectation
-from testbench.checks.failure import Symptom
+from testbench.checks.failure import ContractViolation, Symptom
 from testbench.checks.rig import Rig
 from testbench.checks.transcript import Exchange
 from testbench.errors import LinkClosed, Stop
@@ -126,7 +126,13 @@ class RawRig(Rig):
         """In both orders, since one byte may start the pause again that another has ended."""
         for burst in _EVERY_BYTE, _EVERY_BYTE[::-1]:
             self.link.send(burst, self.timeout)
-            self._listen_to(Exchange(0, burst))
+            try:
+                self._listen_to(Exchange(0, burst))
+            except ContractViolation as violation:
+                # These bytes are no part of the case. If one asks for a restart, the firmware was listening.
+                stop = violation.failure.evidence.stop
+                self.in_sync = True
+                return stop is not None and stop.kind == "restart"
             if not self._hang():
                 return True
         return False
