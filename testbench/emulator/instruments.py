@@ -136,6 +136,11 @@ class Instruments:
         """Bytes that the UART has lost to overruns."""
         return int(self._machine.status.lost)
 
+    @property
+    def watchdog_time(self) -> float:
+        """The seconds after which a watchdog would bite if nothing fed it; 0 if none runs."""
+        return int(self._library.core_watchdog_time(self._core)) / 1000
+
     def save(self) -> MachineState:
         """The start of a `Batch`."""
         return self._machine.save()

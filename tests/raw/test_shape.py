@@ -51,6 +51,13 @@ def test_a_frame_of_zeros_has_a_reading_for_the_crc_that_starts_at_zero():
     assert any(any(each) and each == with_crc(each[:-2], 0) for each in GRAMMAR.clearer(bytes(5)))
 
 
+def test_a_crc_of_two_equal_bytes_is_read_in_both_orders():
+    frames = (with_crc(b"k" + number.to_bytes(2)) for number in range(1 << 16))
+    body = next(each for each in frames if each[-1] == each[-2])
+    others = [each for each in GRAMMAR.clearer(body) if each[:1] == b"k"]
+    assert {each[-2:] == with_crc(each[:-2])[-2:] for each in others} == {True, False}
+
+
 def test_no_burst_upsets_the_grammar():
     rng = random.Random(0)
     generator = GRAMMAR.generator(rng, ())

@@ -70,6 +70,7 @@ _CALL_PRIORITY = 32  # a case that ends in one of the user's functions counts as
 _STORED_WEIGHT = 4  # and one that has reached no new code as so much dearer
 _FIRST_CALLS = 3  # of each function, which are solved whether or not they reach new code
 _ROUND = 300  # cases that are solved a second time before the solver starts afresh
+_RAW_ROUND = 50  # where a try may have failed only because the frame was misread
 
 # Work is reckoned, in about microseconds, and not measured, so that a seed repeats a run.
 _TURN = 40_000  # for each share. A change of activity may have the emulator translate its code again
@@ -282,7 +283,7 @@ class GuidedSearch:
                 heappush(self._unsolved, entry._replace(cost=cost, turns=2 * entry.turns))
         else:
             self._solved_again += 1
-            if self._solved_again % _ROUND == 0:
+            if self._solved_again % (_RAW_ROUND if self._runner.grammar.is_raw else _ROUND) == 0:
                 self._solver.forget()
             takes_new = self._new and rng.random() < TUNING.solve_new_again
             case = rng.choice(self._new) if takes_new else self._corpus.choose()

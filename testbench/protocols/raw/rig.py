@@ -22,6 +22,7 @@ LONGEST_BURST = 1024
 
 _KEEPS_RUNNING = Expectation("bytes", SERVED, "the firmware keeps running", lambda reply: True)
 _SILENCE = 0.02  # seconds after each burst
+_LONGEST_WATCHDOG = 10.0  # seconds for which a case goes on, to see whether it is still fed
 _MOST_READS = 16  # after one burst, since firmware may never stop sending
 _EVERY_BYTE = bytes(range(256))
 
@@ -59,6 +60,7 @@ class RawRig(Rig):
         """Firmware that stops with no input would have that put down to the first bytes."""
         self.capacity.advertised, self._is_first_case = LONGEST_BURST, True
         self._listen_to(Exchange(0, b""))
+        self._await_watchdog()
         if (emulator := self.link.emulator) and (stop := self._hang()):
             emulator.explain_silence(stop)
 
@@ -81,14 +83,14 @@ class RawRig(Rig):
         self.has_taken_bytes |= bool(emulator.instruments.received if emulator else answer)
         return answer or None
 
-    def _listen_to(self, exchange: Exchange) -> bytes:
+    def _listen_to(self, exchange: Exchange, silence: float = _SILENCE) -> bytes:
         """What the firmware sends until it has nothing more to do."""
         answer, emulator = b"", self.link.emulator
         most = len(exchange.probe) + _MOST_READS  # an echo may come byte by byte
         with self._blaming():
             for reads in range(most):
                 # A timeout that counts down is one wait, which the firmware's chatter does not start again.
-                if not (data := self.channel.read(_SILENCE / (1 + reads / most))):
+                if not (data := self.channel.read(silence / (1 + reads / most))):
                     break
                 answer += data
                 exchange.replies[:] = [answer]
@@ -97,6 +99,11 @@ class RawRig(Rig):
             self.observed.suspicious = emulator.warnings()
         return answer
 
+    def _await_watchdog(self) -> None:
+        """The emulator may excuse a period in which it has skipped time, and then lets one more run."""
+        if (emulator := self.link.emulator) and (left := emulator.instruments.watchdog_time):
+            self._listen_to(Exchange(0, b""), min(3 * left, _LONGEST_WATCHDOG))
+
     def _hang(self) -> Stop | None:
         """Or a crash or a restart that is yet to come."""
         stop = self.link.diagnose()
@@ -104,6 +111,7 @@ class RawRig(Rig):
 
     def verify(self) -> None:
         emulator = self.link.emulator
+        self._await_watchdog()
         # A process may take long to end, as a sanitizer writes its report. A failure is always run again on a
         # new one, as is a finding, so only the first case waits for that.
         waits, self._is_first_case = self._is_first_case, False

@@ -123,7 +123,7 @@ class Shape:
                     yield replace(self, crc=Crc(each, start, trailer or 0)).burst(content)
 
     def with_telling_crcs(self) -> Iterator[bytes]:
-        """Zeros and ones fit many CRCs at once. This gives other bytes with each, to see which is checked."""
+        """Zeros fit many CRCs, and equal bytes both orders. This gives other content with each that fits."""
         for crc in () if self.crc else _crcs_in(self.content):
             shape = replace(self, crc=crc)
             for start in range(crc.start, min(shape.end, _HEADER)):
@@ -146,7 +146,8 @@ def _crcs_in(content: bytes) -> Iterator[Crc]:
 def _crc_in(content: bytes) -> Crc | None:
     def is_telling(crc: Crc) -> bool:
         end = len(content) - crc.trailer
-        return bool(content[end - crc.checksum.size : end].strip(b"\0\xff"))
+        sent = content[end - crc.checksum.size : end]
+        return sent != sent[::-1]
 
     return next(filter(is_telling, _crcs_in(content)), None)
 

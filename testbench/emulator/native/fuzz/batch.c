@@ -81,3 +81,11 @@ uint32_t core_run_batch(Core *core, const Batch *batch) {
     core->controls.output_size = core->controls.input_size = 0;
     return done;
 }
+
+// The milliseconds, rounded up, after which a watchdog would bite if nothing fed it; 0 if none runs.
+EXPORT int core_watchdog_time(Core *core) {
+    const uint64_t bite_at = core->state.devices.bite_at;
+    if (bite_at == NEVER) return 0;
+    const uint64_t left = (bite_at - earlier(bite_at, now(core))) * 1000 / core->state.status.hertz;
+    return (int)earlier(left + 1, INT32_MAX);
+}
