@@ -46,7 +46,8 @@ class Checksums:
             return any(goal.value in pair for pair in sides) and (goal.value, goal.value) not in sides
 
         # Raw bytes have been trimmed, so the first frame that is sound may be as short as one can be.
-        covered = 1 if self._grammar.is_raw else _COVERED
+        # But a value of one byte may as well be a length, which a single byte decides too.
+        covered = 1 if self._grammar.is_raw and len(span) > 1 else _COVERED
         for first, step in (span.stop, 1), (span.start - 1, -1), (len(body) - 1, -1):
             offsets = range(first, first + covered * step, step)
             if all(0 <= each < len(body) and each not in span and is_covered(each) for each in offsets):
