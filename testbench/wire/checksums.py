@@ -35,7 +35,7 @@ class Checksum:
     is_decimal: bool = False
 
     def of(self, data: bytes, error: int = 0) -> bytes:
-        """The checksum of `data` as it is sent, after an XOR with `error`."""
+        """Return the checksum of `data` as it is sent, after an XOR with `error`."""
         return ((self.function(data) ^ error) % (1 << 8 * self.size)).to_bytes(self.size, self.byte_order)
 
 

@@ -118,6 +118,23 @@ def test_a_stream_of_long_headers_costs_few_checksums_for_each_byte():
     assert 0 < sum(covered) < 40 * len(stream)
 
 
+def test_only_a_length_can_make_a_device_hunt():
+    layout = framing("body checksum", resync="hunt")
+    [event] = read(layout.decoder(1), layout.encode(b"\x81abc"))
+    assert event.reason is Drop.TOO_LARGE
+
+
+def test_filler_does_not_follow_a_length_of_gigabytes():
+    decoder = framing("aa length:u32 body checksum", filler="00").decoder(64)
+    decoder.feed(b"\xaa\xff\xff\xff\xff")
+    assert 64 < len(decoder.resync) < 100
+
+
+def test_a_line_may_end_with_a_cr_that_is_in_no_block():
+    line = Line(blocks=True, drops_cr=True)
+    assert payloads(read(line.decoder(64), b"1\r\n2\n#11\r\n#11\r\r\n")) == [b"1", b"2", b"#11\r", b"#11\r"]
+
+
 def test_a_line_may_be_hex_or_have_a_decimal_checksum():
     ascii_modbus = Line(start=":", terminator="\r\n", encoding="hex", checksum="sum-8/negated")
     gcode = Line(checksum={"name": "xor-8", "text": "decimal"})

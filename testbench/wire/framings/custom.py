@@ -61,7 +61,13 @@ class CustomFraming(ChecksummedFraming):
         """
 
     def read(self, offset: int, received: bytes, capacity: int) -> Frame | Dropped | None:
-        """As `unwrap`, with the event for a frame at `offset` in its stream, for a buffer of `capacity`."""
+        """Return the event for the frame that `received` starts with; None if its end has not come yet.
+
+        The frame is at `offset` in its stream, and the buffer holds `capacity` bytes.
+
+        Raises:
+            ValueError: No frame starts here.
+        """
         try:
             found = self.unwrap(received)
         except Exception as error:  # each library that a user may call has errors of its own

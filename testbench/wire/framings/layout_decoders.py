@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 # Each header that a host follows costs a checksum of its frame. So of the long ones it follows only a few at
 # once, or a stream of nothing but headers would cost as many checksums for each byte as a frame has bytes.
 _LONG_FRAME, _MOST_LONG_FRAMES = 1024, 16
+_MOST_FILLER = 1 << 17  # no host could fill a longer frame in time, so a device must not wait for one
 
 
 class DeviceDecoder(Decoder):
@@ -148,7 +149,8 @@ class DeviceDecoder(Decoder):
             return len(data)
         events += self._end_noise()
         self._spans = spans
-        if framing.resync == "hunt" and self._is_too_large(spans):  # only its header is read
+        hunts = framing.resync == "hunt" or (framing.filler and spans.size > _MOST_FILLER)
+        if hunts and spans.layout.largest_length and self._is_too_large(spans):  # only its header is read
             self._spans = spans._replace(size=spans.body.start)
         return at
 
@@ -220,7 +222,10 @@ class HostDecoder(SearchingDecoder):
         return None if payload is None else Match(at, at + spans.size, payload)
 
     def _whole_frame(self, data: bytes, at: int) -> Match | None:
-        framing, match = self._framing, self._frame_at(data, at)
+        framing = self._framing
+        if framing.filler and data.startswith(framing.filler.byte, at):
+            return None
+        match = self._frame_at(data, at)
         if match and framing.checksum_size and not framing.trusts_sound_frames:
             frame = data[at : match.end]
             inner = framing.start_pattern.search(frame, 1)

@@ -217,7 +217,7 @@ class LayoutFraming(ChecksummedFraming):
         return layout.spans(len(frame), len(layout.length_field(0)))
 
     def payload_of(self, frame: bytes, spans: Spans | None = None) -> bytes:
-        """Return as much of the message as `frame`, with no escapes, holds."""
+        """Return as much of the message as `frame`, with no escapes, holds. Its `spans` may be known."""
         spans = spans or self._likely_spans(frame)
         if self.stuffing:
             body = spans.body
@@ -226,7 +226,7 @@ class LayoutFraming(ChecksummedFraming):
         return _take(frame, spans.payload)
 
     def read(self, offset: int, frame: bytes, spans: Spans) -> Frame | Dropped:
-        """Return the event for `frame`, a whole one with no escapes, at `offset` in its stream."""
+        """Return the event for `frame`, which has these `spans` and no escapes, at `offset`."""
         payload = self.payload_of(frame, spans)
         if spans.checksum:
             covered, sent = _take(frame, spans.covered), frame[spans.checksum]

@@ -30,6 +30,7 @@ class Line(DelimitedFraming):
             if the payload is in hex.
         encoding: "text", or "hex" for two digits to each byte of the payload, as in Modbus ASCII.
         blocks: Whether a line may hold the counted blocks of IEEE 488.2, such as `#15hello`, with any bytes.
+        drops_cr: Whether a receiver drops a CR before the terminator, for senders that may add one.
 
     Raises:
         UsageError: It names the option that is wrong.
@@ -47,6 +48,7 @@ class Line(DelimitedFraming):
         separator: str | bytes | None = None,
         encoding: str = "text",
         blocks: bool = False,
+        drops_cr: bool = False,
     ) -> None:
         options.order("byte_order", byte_order)
         super().__init__(checksum, "big")
@@ -58,6 +60,7 @@ class Line(DelimitedFraming):
         if encoding not in ("text", "hex"):
             raise options.wrong("framing.encoding", '"text" or "hex"', encoding)
         self._is_hex, self.has_blocks = encoding == "hex", options.flag("framing.blocks", blocks)
+        self._drops_cr = options.flag("framing.drops_cr", drops_cr)
         if self._is_hex and blocks:
             raise UsageError("framing.blocks: a line of hex digits has none")
         usual = "" if self._is_hex else "*"
@@ -86,6 +89,9 @@ class Line(DelimitedFraming):
 
     def _masked(self, line: bytes) -> bytes:
         return BlockMask(self.delimiter[-1:], len(line)).apply(line) if self.has_blocks else line
+
+    def _without_cr(self, segment: bytes) -> bytes:
+        return segment[:-1] if self._drops_cr and self._masked(segment).endswith(b"\r") else segment
 
     def carries(self, payload: bytes) -> bool:
         masked = self._masked(payload + self.delimiter)
@@ -120,7 +126,7 @@ class Line(DelimitedFraming):
     def is_console_text(self, segment: bytes) -> bool:
         if self._start:
             return not segment.startswith(self._start, console.lines_end(segment))
-        return not (self.checksum_size and self._find_trailer(segment))
+        return not (self.checksum_size and self._find_trailer(self._without_cr(segment)))
 
     def starts_after_text(self, segment: bytes) -> Iterable[int]:
         if not self._start:
@@ -140,6 +146,7 @@ class Line(DelimitedFraming):
         return line
 
     def unpack(self, segment: bytes) -> tuple[bytes, Flaw | None]:
+        segment = self._without_cr(segment)
         first, end = len(self._start), len(segment)
         if not segment.startswith(self._start):
             return b"", Flaw(range(1), Drop.MALFORMED, f"does not start with {repr(self._start)[1:]}")
