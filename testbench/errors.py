@@ -30,6 +30,7 @@ class StopKind(StrEnum):
     SPIN = "spin"
     LATE = "late"
     OVERRUN = "overrun"
+    USB = "usb"
     EXIT = "exit"
     RESTART = "restart"
     WATCHDOG = "watchdog"
@@ -63,7 +64,7 @@ class Stop:
     @property
     def halted(self) -> bool:
         """Whether only a reset brings it back. A UART that overran has just lost bytes."""
-        return self.kind not in (StopKind.OVERRUN, StopKind.LATE) and not self.restarted
+        return self.kind not in (StopKind.OVERRUN, StopKind.LATE, StopKind.USB) and not self.restarted
 
     @property
     def restarted(self) -> bool:

@@ -55,7 +55,8 @@ enum {
     SITE_SLOTS = 1 << 12,
     STOP_SLOTS = 1 << 10
 };
-enum { MAX_ALARMS = 48, MAX_WATCHDOGS = 4, MAX_SIGNALS = 64, TRANSMITTER_SLOT = 255 };
+enum { MAX_ALARMS = 48, MAX_WATCHDOGS = 4, MAX_SIGNALS = 64 };
+enum { USB_FRAME_SLOT = 252, USB_TIMEOUT_SLOT, USB_HOST_SLOT, TRANSMITTER_SLOT };  // the core's own alarms
 enum { MAX_FLOATING_READS = 512 };
 enum { MODEL_STATES_SIZE = 1 << 15 };
 enum { FIFO_SIZE = 32, WAIT_SLOTS = 4, DISMISSED_SLOTS = 32, PROVEN_SLOTS = 16 };
@@ -174,7 +175,7 @@ typedef struct {
     uint32_t polls_left, clock_reads;
     bool polls_clock, has_polled_again;
     uint64_t received_at, looked_at, rested_at, hurried_at;  // in instructions
-    uint32_t look_place, looks;                   // at a flag that an alarm will change
+    uint32_t look_place, looks;                              // at a flag that an alarm will change
     uint32_t edge;
     uint32_t dismissed[DISMISSED_SLOTS], dismissed_count;
     struct {
@@ -230,7 +231,8 @@ typedef struct {
     Core *core;
     const Model *model;
     uint32_t index;
-    int32_t port;  // negative unless it is a serial port
+    int32_t port;              // negative unless it is a serial port
+    struct UsbHost *usb_host;  // of a USB controller; it lies behind the model's state
     int32_t interrupts[MAX_OUTPUTS];
     uint32_t inputs[MAX_INPUTS], given_inputs;
 } Instance;
@@ -461,6 +463,8 @@ void trap_in_access(Core *core, TrapKind kind, uint32_t address);
 
 // serial_line.c
 void finish_transmitting(Instance *instance);
+bool is_connected(const Instance *instance);
+bool line_can_overrun(const Core *core);
 bool line_is_transmitting(const Core *core);
 bool receiver_holds_a_byte(const Core *core);
 bool line_is_busy(const Core *core);

@@ -1,8 +1,8 @@
-"""Runs firmware from a reset until it listens, and finds the UART on which it does."""
+"""Runs firmware from a reset until it listens, and finds the serial port on which it does."""
 
 from testbench.emulator.machine.machine import Machine
 from testbench.emulator.native import Uses
-from testbench.emulator.running import hangs
+from testbench.emulator.running import hangs, usb
 from testbench.emulator.running.runner import (
     DEFAULT_BUDGET,
     MOST_OUTPUT,
@@ -84,6 +84,8 @@ def _run_until_listening(runner: MachineRunner, uart: int | None) -> bool:
         rests = runner.run(SLICE) in hangs.RESTING
         controls.may_hurry = False
         uses, seconds, instructions = machine.uses(), machine.seconds, machine.status.instructions
+        if usb.is_enumerating(machine):  # a console may listen long before the port that matters is open
+            uses, listening_since = Uses(0), None
         if restart := runner.take_restart():
             restarts, listening_since = restarts + 1, None
             if restarts >= _MOST_RESTARTS:
@@ -120,11 +122,14 @@ def _reach_main_loop(runner: MachineRunner, rests: bool) -> bool:
 
 
 def _receiving_uart(machine: Machine) -> int:
-    """The UART that the firmware listens to, or failing that has at least switched on or sent with."""
-    uarts = machine.image.board.uarts
+    """The UART that the firmware listens to, or failing that has at least switched on or sent with.
+
+    An open port on USB comes first, since a UART beside it is as a rule a console.
+    """
+    uarts, on_usb = machine.image.board.uarts, usb.open_ports(machine)
     uses = [machine.uses(index) for index in range(len(uarts))]
     for sign in (hangs.UNPOLLED, Uses.POLLING, Uses.RECEIVER, Uses.TRANSMITTER):
-        found = [index for index, used in enumerate(uses) if used & sign]
+        found = on_usb or [index for index, used in enumerate(uses) if used & sign]
         if len(found) > 1 and sign & hangs.LISTENS:
             names = " and ".join(uarts[index].name for index in found)
             raise UsageError(f"the firmware receives on {names}: choose one with --uart")

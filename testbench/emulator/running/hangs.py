@@ -10,6 +10,7 @@ from collections import Counter
 from testbench.emulator.architecture import WORD
 from testbench.emulator.machine.machine import Machine
 from testbench.emulator.native import Exit, Uses
+from testbench.emulator.running import usb
 
 _SAMPLES = 48
 _SAMPLE_TIME = 0.00037  # seconds; no divisor of a tick
@@ -37,11 +38,10 @@ def _run_for(machine: Machine, seconds: float, instructions: int) -> Exit:
 
 
 def may_come_in(machine: Machine, interrupts: list[int]) -> list[int]:
-    """Those of the interrupts that the loop which now runs lets in."""
-    enabled = list(filter(machine.is_enabled, interrupts))
+    """Those of the interrupts that the loop which now runs lets in. It may switch them off and on."""
     with machine.experiment():
-        for _ in range(_MASKED_BLOCKS if enabled else 0):
-            if found := list(filter(machine.may_interrupt, enabled)):
+        for _ in range(_MASKED_BLOCKS if interrupts else 0):
+            if found := list(filter(machine.may_interrupt, interrupts)):
                 return found
             if machine.step() is not Exit.SLICE:
                 break
@@ -54,6 +54,7 @@ def learn_background(machine: Machine, never_rests: bool) -> frozenset[int]:
     If it never comes to rest, the core is told to take a whole turn of those blocks for idleness.
     """
     interrupts = machine.image.board.uarts[machine.controls.uart].interrupts
+    on_usb = machine.controls.uart in usb.open_ports(machine)
     if not machine.uses() & UNPOLLED:
         return frozenset()
     with machine.experiment():
@@ -61,7 +62,9 @@ def learn_background(machine: Machine, never_rests: bool) -> frozenset[int]:
         _run_for(machine, _LEARNING_TIME, _LEARNING_INSTRUCTIONS)
         counts, resting_place = machine.block_counts(), machine.engine.pc
         spent, exceptions = machine.status.instructions - before, machine.status.exceptions - exceptions
-    if not machine.uses() & Uses.RX_DMA and not may_come_in(machine, list(interrupts[:1])):
+    if not machine.uses() & Uses.RX_DMA and not may_come_in(
+        machine, list(interrupts if on_usb else interrupts[:1])
+    ):
         return frozenset()  # it has given up while booting
     if never_rests:
         for start, _ in counts:
@@ -111,7 +114,7 @@ def time_until_it_reacts(machine: Machine) -> float | None:
     began, end = machine.seconds, machine.status.instructions + _PROBING_INSTRUCTIONS
     with machine.experiment():
         if machine.controls.uart < 0:  # while all are connected, no byte arrives
-            ports = range(len(machine.image.board.uarts))
+            ports = [*usb.open_ports(machine), *range(len(machine.image.board.uarts))]
             machine.controls.uart = next(port for port in ports if machine.uses(port) & Uses.INTERRUPT)
         while machine.seconds - began < _PROBING_TIME and machine.status.instructions < end:
             with machine.experiment() as start:

@@ -225,4 +225,5 @@ def _how_to_end_wait(machine: Machine, address: int) -> str:
 def _unmodelled_interrupts(machine: Machine) -> list[int]:
     board = machine.image.board
     modelled = {number for peripheral in board.peripherals for number in peripheral.interrupts}
-    return may_come_in(machine, [number for number in board.interrupts if number not in modelled])
+    others = (number for number in board.interrupts if number not in modelled)
+    return may_come_in(machine, list(filter(machine.is_enabled, others)))

@@ -1,6 +1,7 @@
 """What can be said of firmware that gives no answer: where it is, what it printed, and what it lacked."""
 
 from testbench.emulator.machine.machine import Machine
+from testbench.emulator.running import usb
 from testbench.emulator.stops.diagnosis import Diagnosis
 from testbench.errors import NeverListened, Stop
 from testbench.text import count, printable
@@ -29,7 +30,7 @@ def after_no_answer(machine: Machine, printed: bytes) -> str:
 
 
 def _clues(machine: Machine, printed: bytes) -> list[str]:
-    clues = [f'it printed "{printable(printed)}"' if printed else "it printed nothing"]
+    clues = [*usb.clues(machine), f'it printed "{printable(printed)}"' if printed else "it printed nothing"]
     status = machine.status
     if status.last_unmodelled:
         reader = Diagnosis(machine.image, machine.memory.read).place(status.unmodelled_reader)

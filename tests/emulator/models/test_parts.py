@@ -78,10 +78,10 @@ def test_every_part_loads_and_its_family_has_room_for_it():
 @pytest.mark.parametrize(
     ("name", "uarts"),
     [
-        ("stm32f1", "USART1 USART2 USART3 UART4 UART5"),
-        ("stm32f4", "USART1 USART2 USART3 UART4 UART5 USART6 UART7 UART8 UART9 UART10"),
-        ("stm32g0", "USART1 USART2 USART3 USART4 USART5 USART6 LPUART1 LPUART2"),
-        ("stm32l4", "USART1 USART2 USART3 UART4 UART5 LPUART1"),
+        ("stm32f1", "USART1 USART2 USART3 UART4 UART5 USB"),
+        ("stm32f4", "USART1 USART2 USART3 UART4 UART5 USART6 UART7 UART8 UART9 UART10 USB USB_HS"),
+        ("stm32g0", "USART1 USART2 USART3 USART4 USART5 USART6 LPUART1 LPUART2 USB"),
+        ("stm32l4", "USART1 USART2 USART3 UART4 UART5 LPUART1 USB"),
     ],
 )
 def test_the_names_of_uarts(name, uarts):
@@ -213,7 +213,8 @@ def test_no_sign_gives_no_guess(tmp_path):
 
 
 def test_the_manual_has_each_type_with_its_keys():
-    lines = (Path(__file__).parents[3] / "docs" / "boards.md").read_text("utf-8").splitlines()
+    pages = (Path(__file__).parents[3] / "docs").glob("*.md")
+    lines = [line for page in sorted(pages) for line in page.read_text("utf-8").splitlines()]
     for kind, model in models().items():
         row = next((line for line in lines if line.startswith("|") and f"`{kind}`" in line.split("|")[1]), "")
         assert row, kind

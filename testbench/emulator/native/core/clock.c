@@ -5,7 +5,7 @@
 // an oscillator of its own is moved then.
 #include <string.h>
 
-#include "internal.h"
+#include "usb/host.h"
 
 enum { LEAST_HERTZ = 100000, MOST_HERTZ = 2000000000, NANOSECONDS = 1000000000, BITS_PER_BYTE = 10 };
 
@@ -106,6 +106,7 @@ void run_alarms(Core *core) {
         *first = devices->alarms[--devices->alarm_count];
         Instance *instance = &core->instances[due.peripheral];
         if (due.slot == TRANSMITTER_SLOT) finish_transmitting(instance);
+        else if (due.slot >= USB_FRAME_SLOT) usb_alarm(instance, due.slot);
         else instance->model->alarm(&instance->peripheral, due.slot);
         deliver_signals(core);
     }

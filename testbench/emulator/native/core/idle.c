@@ -41,7 +41,7 @@ static bool input_is_arriving(const Core *core) {
 
 // A byte may be waiting for a handler, or for the end of a critical section. The next would overrun it.
 static bool might_overrun(const Core *core) {
-    return input_is_arriving(core) && (core->masked || core->state.status.depth);
+    return input_is_arriving(core) && (core->masked || core->state.status.depth) && line_can_overrun(core);
 }
 
 static uint64_t host_deadline(const Core *core) {

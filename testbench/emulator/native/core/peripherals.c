@@ -1,7 +1,7 @@
 // The instances of the models: their states, their interrupt lines, and what they tell each other.
 #include <string.h>
 
-#include "internal.h"
+#include "usb/host.h"
 
 // build.py defines MODELS as MODEL(name) for each one that it finds.
 #define MODEL(name) extern const Model name;
@@ -15,10 +15,22 @@ const Model *core_model(uint32_t index) {
     return models[index];
 }
 
+static uint32_t aligned(size_t size) {
+    return (uint32_t)(size + 7) & ~7u;
+}
+
+static bool is_usb(const Model *model) {
+    return model->serial && model->serial->usb;
+}
+
+static uint32_t whole_state_size(const Model *model) {
+    return aligned(model->state_size) + (is_usb(model) ? aligned(sizeof(UsbHost)) : 0);
+}
+
 // False if the states of all instances would be too large. Python has checked the other limits.
 bool core_add_peripheral(Core *core, const PeripheralSetup *setup) {
     const Model *model = models[setup->model];
-    const uint32_t state_size = (model->state_size + 7) & ~7u;
+    const uint32_t state_size = whole_state_size(model);
     if (core->model_states_size + state_size > sizeof core->state.model_states) return false;
     Instance *instance = &core->instances[core->instance_count];
     *instance = (Instance){.core = core, .model = model, .index = core->instance_count++, .port = -1};
@@ -31,6 +43,8 @@ bool core_add_peripheral(Core *core, const PeripheralSetup *setup) {
         instance->port = (int32_t)core->port_count;
         core->ports[core->port_count++] = instance;
     }
+    if (is_usb(model))
+        instance->usb_host = (UsbHost *)((uint8_t *)instance->peripheral.state + aligned(model->state_size));
     if (model->hear) core->hearers[core->hearer_count++] = instance;
     return true;
 }
@@ -39,7 +53,7 @@ bool core_add_peripheral(Core *core, const PeripheralSetup *setup) {
 void reset_peripherals(Core *core, ResetCause cause) {
     for (Instance *each = core->instances; each < core->instances + core->instance_count; each++) {
         const uint32_t kept = cause == RESET_POWER ? 0 : each->model->kept_size;
-        memset((uint8_t *)each->peripheral.state + kept, 0, each->model->state_size - kept);
+        memset((uint8_t *)each->peripheral.state + kept, 0, whole_state_size(each->model) - kept);
     }
     for (Instance *each = core->instances; each < core->instances + core->instance_count; each++)
         if (each->model->reset) each->model->reset(&each->peripheral, cause);

@@ -2,8 +2,9 @@
 //
 // Once a port receives by interrupt or by DMA, the line is *paced*: bytes arrive at its rate, and one that
 // finds the FIFO full is lost. Until then it is as if flow control held each byte back until it is wanted.
-// While the firmware boots, all ports are connected, and nothing arrives.
-#include "internal.h"
+// While the firmware boots, all ports are connected, and nothing arrives. A USB port has no FIFO here: its
+// host (usb/host.c) moves the line's bytes in packets.
+#include "usb/host.h"
 
 enum { LISTENING_POLLS = 8 };  // more looks at the status than sending takes
 
@@ -11,7 +12,7 @@ static Port *port_of(const Instance *instance) {
     return &instance->core->state.devices.ports[instance->port];
 }
 
-static bool is_connected(const Instance *instance) {
+bool is_connected(const Instance *instance) {
     const int32_t connected = instance->core->controls.uart;
     return connected < 0 || connected == instance->port;
 }
@@ -20,9 +21,18 @@ bool line_is_busy(const Core *core) {
     return core->state.status.input_position < core->controls.input_size;
 }
 
+static bool line_is_usb(const Core *core) {
+    return core->controls.uart >= 0 && core->ports[core->controls.uart]->usb_host;
+}
+
 bool line_is_paced(const Core *core) {
     const int32_t index = core->controls.uart;
-    return core->controls.always_paced || index < 0 || core->state.devices.ports[index].paced;
+    return core->controls.always_paced || index < 0 || core->state.devices.ports[index].paced ||
+           line_is_usb(core);
+}
+
+bool line_can_overrun(const Core *core) {
+    return !line_is_usb(core);
 }
 
 bool line_is_transmitting(const Core *core) {
@@ -113,6 +123,10 @@ void serial_transmit(Peripheral *self, uint8_t byte) {
 void finish_transmitting(Instance *instance) {
     Port *port = port_of(instance);
     port->is_transmitting = false;
+    if (instance->usb_host) {
+        usb_read_packet(instance);
+        return;
+    }
     serial_send(&instance->peripheral, port->transmitted);
     instance->model->serial->sent(&instance->peripheral);
 }
@@ -135,6 +149,7 @@ bool serial_is_transmitting(const Peripheral *self) {
 // Firmware that polls may well leave the port's own enable bit set, but not that of the controller too.
 static uint32_t uses_of(Instance *instance) {
     const Port *port = port_of(instance);
+    if (instance->usb_host) return usb_uses(instance) | (port->has_sent ? USES_TRANSMITTER : 0);
     const int32_t interrupt = instance->interrupts[0];
     uint32_t uses = instance->model->serial->uses(&instance->peripheral);
     if (!port->paced && (interrupt < 0 || !core_is_enabled(instance->core, (uint32_t)interrupt)))
@@ -179,6 +194,10 @@ void line_advance(Core *core) {
     if (core->controls.uart < 0 || core->controls.frozen || !(line_is_busy(core) || devices->line_idle_at))
         return;
     Instance *instance = core->ports[core->controls.uart];
+    if (instance->usb_host) {
+        usb_write_packet(instance);
+        return;
+    }
     const uint32_t uses = uses_of(instance);
     if (uses & (USES_INTERRUPT | USES_RX_DMA)) port_of(instance)->paced = true;
     if (!(uses & USES_RECEIVER) || (!line_is_paced(core) && line_is_busy(core))) {
