@@ -8,6 +8,7 @@ from testbench.errors import UsageError
 from testbench.text import printable
 
 SYSTEM_SPACE = range(0xE0000000, 0xE000F000)  # a Cortex-M's own registers
+ATOMIC_BLOCK = 0x4000  # 4 KiB of registers, and then the aliases that toggle, set and clear their bits
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ class Board:
     systick_divider: int
     flash: tuple[range, ...]
     erased: int  # what a byte of blank flash reads
-    flash_alias: range | None  # where the first region of flash is seen as well
+    flash_aliases: tuple[range, ...]  # where the first region of flash is seen as well
+    rom: tuple[range, ...]  # which a model fills
     ram: tuple[range, ...]
     peripherals: tuple[Peripheral, ...]
     clock: Clock | None
@@ -56,6 +58,7 @@ class Board:
     unmodelled: tuple[range, ...]  # likewise, and a wait on one is ended by an assumption
     initial: dict[int, int]  # the values of such registers after a reset, where they are not 0
     bit_bands: tuple[tuple[range, int], ...]  # each alias, with the address of its first bit
+    atomic_aliases: tuple[range, ...]  # blocks of registers, each with three aliases above it
     clint: tuple[range, int] | None  # with the hertz of its timer
     plic: range | None
     uf2_family: int | None

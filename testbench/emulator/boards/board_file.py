@@ -5,7 +5,14 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 from testbench.emulator.architecture import CORES, WORD
-from testbench.emulator.boards.board import SYSTEM_SPACE, Board, Clock, Peripheral, interrupts_of
+from testbench.emulator.boards.board import (
+    ATOMIC_BLOCK,
+    SYSTEM_SPACE,
+    Board,
+    Clock,
+    Peripheral,
+    interrupts_of,
+)
 from testbench.emulator.native import MAX_PERIPHERALS, MAX_PORTS
 from testbench.emulator.native.models import Model, models
 from testbench.errors import UsageError
@@ -21,7 +28,10 @@ _KEYS_BY_VERSION = {
         *("uarts", "unmodelled", "initial", "hertz", "priority_bits", "systick_divider"),
         *("timers", "bit_bands", "clint", "plic", "flash_programming"),
     ),
-    3: ("extends", "peripherals", "erased", "flash_alias", "flash_size_register", "uf2_family"),
+    3: (
+        *("extends", "peripherals", "erased", "flash_alias", "flash_size_register", "uf2_family"),
+        *("rom", "atomic_aliases"),
+    ),
 }
 
 
@@ -45,7 +55,8 @@ def read_board(top: Table) -> Board:
         systick_divider=top.number("systick_divider", 1, least=1),
         flash=flash,
         erased=top.number("erased", 0, most=0xFF),
-        flash_alias=_span(top, len(flash[0]), "flash_alias", ALIGNMENT) if "flash_alias" in top else None,
+        flash_aliases=_flash_aliases(top, len(flash[0])) if "flash_alias" in top else (),
+        rom=_ranges(top, "rom", ALIGNMENT),
         ram=_ranges(top, "ram", ALIGNMENT),
         peripherals=tuple(peripherals.values()),
         clock=_clock(top.table("clock")) if "clock" in top else None,
@@ -59,6 +70,7 @@ def read_board(top: Table) -> Board:
             (_span(table, 32 * table.number("size", least=1), "alias"), table.number("start"))
             for table in top.tables("bit_bands", "start", "size", "alias")
         ),
+        atomic_aliases=_ranges(top, "atomic_aliases", ATOMIC_BLOCK),
         clint=(_span(clint, _CLINT_SIZE), clint.number("hertz", least=1)) if clint else None,
         plic=_span(top.table("plic").only("start"), _PLIC_SIZE) if "plic" in top else None,
         uf2_family=top.number("uf2_family") if "uf2_family" in top else None,
@@ -170,6 +182,7 @@ def _check_overlaps(board: Board, peripherals: dict[str, Peripheral]) -> None:
         return [(key.format(index), span) for index, span in enumerate(spans)]
 
     memory = numbered("flash[{}]", board.flash) + numbered("ram[{}]", board.ram)
+    memory += numbered("rom[{}]", board.rom)
     parts = [(key, each.registers[0]) for key, each in peripherals.items() if not each.model.is_serial]
     parts += numbered("bit_bands[{}].alias", (span for span, _ in board.bit_bands))
     if board.cpu != "rv32":
@@ -178,8 +191,7 @@ def _check_overlaps(board: Board, peripherals: dict[str, Peripheral]) -> None:
         parts.append(("clint", board.clint[0]))
     if board.plic:
         parts.append(("plic", board.plic))
-    if board.flash_alias:
-        parts.append(("flash_alias", board.flash_alias))
+    parts += numbered("flash_alias", board.flash_aliases)
     _check_apart(board, memory + parts)
     uarts = {key: each for key, each in peripherals.items() if each.model.is_serial}
     _check_apart(board, [(key, uart.registers[0]) for key, uart in uarts.items() if uart.model.size])
@@ -191,6 +203,7 @@ def _check_overlaps(board: Board, peripherals: dict[str, Peripheral]) -> None:
         single += [("clock", board.clock.register), ("clock", board.clock.high or board.clock.register)]
     registers = [(key, range(address, address + 1)) for key, address in single]
     registers += numbered("settings[{}]", board.settings) + numbered("unmodelled[{}]", board.unmodelled)
+    registers += numbered("atomic_aliases[{}]", board.atomic_aliases)
     registers += [(key, span) for key, uart in uarts.items() for span in uart.registers]
     memory.sort(key=lambda region: region[1].start)
     for key, span in registers:  # if it overlaps any memory, it overlaps the last that starts before its end
@@ -216,6 +229,13 @@ def _span(table: Table, size: int, key: str = "start", alignment: int = 1) -> ra
 def _ranges(top: Table, key: str, alignment: int = 1) -> tuple[range, ...]:
     tables = top.tables(key, "start", "size")
     return tuple(_span(table, table.number("size", least=1), alignment=alignment) for table in tables)
+
+
+def _flash_aliases(top: Table, size: int) -> tuple[range, ...]:
+    """One address, or a list of them."""
+    key = "flash_alias"
+    starts = top.numbers(key) if isinstance(top.get(key), list) else [top.number(key)]
+    return tuple(_span(Table({key: start}, top.file), size, key, ALIGNMENT) for start in starts)
 
 
 def _register_and(top: Table, key: str, other: str) -> tuple[int, int] | None:

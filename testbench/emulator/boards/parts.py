@@ -50,7 +50,7 @@ class Part:
         if not name.startswith(self.line):
             return False
         variant = "".join(f"[{re.escape(character)}{_WILDCARD}]" for character in self.variant)
-        return re.fullmatch(f"({variant}({self.suffix})?)?", name.removeprefix(self.line)) is not None
+        return re.fullmatch(f"([-_]?{variant}({self.suffix})?)?", name.removeprefix(self.line)) is not None
 
     def document(self, family: dict[str, Any]) -> dict[str, Any]:
         """Its board file, given that of its family."""
@@ -72,12 +72,12 @@ def _without(table: dict[str, Any], *keys: str) -> dict[str, Any]:
 
 
 def _parts_of(vendor: dict[str, Any]) -> Iterator[Part]:
-    sizes = vendor["flash_by_ending"]
+    sizes = vendor.get("flash_by_ending", {})
     for group in vendor["groups"]:
         for row in group["parts"]:
-            changes = _without(group, "extends", "parts"), _without(row, "line", "variants", "ram")
+            changes = _without(group, "extends", "parts"), _without(row, "line", "variants", "flash", "ram")
             for variant in row["variants"].split():
-                flash = next(size for ending, size in sizes.items() if variant.endswith(ending))
+                flash = row.get("flash") or next(size for end, size in sizes.items() if variant.endswith(end))
                 ram = tuple(row["ram"])
                 yield Part(row["line"], variant, vendor["suffix"], group["extends"], flash, ram, changes)
 

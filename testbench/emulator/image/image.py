@@ -34,8 +34,8 @@ _TABLE_OFFSETS = range(0, 0x1001, 0x80)
 
 
 class _DoesNotFit(UsageError):
-    def __init__(self, reason: str) -> None:
-        super().__init__(f"{reason}: give your own board file with --board")
+    def __init__(self, reason: str, advice: str = "give your own board file with --board") -> None:
+        super().__init__(f"{reason}: {advice}")
         self.reason = reason
 
 
@@ -100,6 +100,8 @@ def _suggestions(path: Path, load: Sequence[str], named: tuple[Program, ...]) ->
     for board in map(load_board, built_in_boards()):
         with suppress(UsageError):
             image = _fit(path, board, load, named)
+            if image.vector_table is None and path.suffix.lower() == ".bin":
+                continue  # any bytes would do
             # Firmware that would start in the board's RAM is more likely for a chip that has flash there.
             if within(board.flash or board.ram, image.start, 1):
                 fits.append(Fit(board, image.program, image.initial_sp))
@@ -216,9 +218,10 @@ def _cortex_m_start(program: Program, board: Board, first: Program) -> tuple[int
                 f"{first.name} starts its stack at {sp:#010x}, outside the RAM of the board {board.name}"
             )
     if not first.elf_files:
-        raise UsageError(
-            f"{first.name} has no vector table that leads into its code at {lowest:#010x}: name its board "
-            "with --board, and give a raw binary the address that it was linked for, as FILE@ADDRESS"
+        raise _DoesNotFit(
+            f"{first.name} has no vector table that leads into its code at {lowest:#010x}",
+            "name its board with --board, and give a raw binary the address that it was linked for, as "
+            "FILE@ADDRESS",
         )
     return program.entry, program.addresses.get("__stack_top", board.ram[0].stop), None
 

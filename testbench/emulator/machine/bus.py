@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from testbench.emulator import native
 from testbench.emulator.architecture import CORTEX_M, WORD
-from testbench.emulator.boards.board import SYSTEM_SPACE
+from testbench.emulator.boards.board import ATOMIC_BLOCK, SYSTEM_SPACE
 from testbench.emulator.image.image import Image
 from testbench.emulator.machine.engine import Engine
 from testbench.emulator.machine.memory import Memory, whole_pages
@@ -54,8 +54,9 @@ def _blocks(image: Image) -> Iterator[_Block]:
         yield _Block(board.plic, MappingKind.PLIC)
     yield from peripherals(serial=False)
     yield from (_Block(alias, MappingKind.BIT_BAND, start) for alias, start in board.bit_bands)
-    if board.flash_alias:
-        yield _Block(board.flash_alias, MappingKind.FLASH_ALIAS)
+    yield from (_Block(alias, MappingKind.FLASH_ALIAS) for alias in board.flash_aliases)
+    for start in (start for span in board.atomic_aliases for start in span[::ATOMIC_BLOCK]):
+        yield _Block(range(start + ATOMIC_BLOCK // 4, start + ATOMIC_BLOCK), MappingKind.ATOMIC_ALIAS)
     yield from (_Block(span, MappingKind.SETTING) for span in board.settings)
     for address, value in board.constants.items():
         if address % 4 == 0:  # its upper bytes

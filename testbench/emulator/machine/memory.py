@@ -48,7 +48,8 @@ class Memory:
         self._image = image
         self._regions: list[_Region] = []
         self._copied: set[int] = set()  # pages of RAM to which the firmware has copied code
-        for span in image.board.ram + image.board.flash:
+        self._spans = image.board.ram + image.board.flash + image.board.rom
+        for span in self._spans:
             if span.start % engine.page_size or span.stop % engine.page_size:
                 raise UsageError(
                     f"{image.board.name}: memory must come in multiples of {engine.page_size:#x}"
@@ -92,8 +93,8 @@ class Memory:
                     self.write(page, bytes(len(old)))
 
     def holds(self, address: int) -> bool:
-        """Whether there is flash or RAM at `address`."""
-        return any(address in span for span in self._image.board.ram + self._image.board.flash)
+        """Whether there is flash, RAM or ROM at `address`."""
+        return any(address in span for span in self._spans)
 
     def has_page(self, address: int) -> bool:
         return self._region(address) is not None
@@ -176,7 +177,7 @@ class Memory:
         The shadow's own shadow is poison, or 0xdeadbeef would pass for an address of memory.
         """
         board, whole = self._image.board, shadow.span
-        used = [*board.flash, *board.ram, *board.settings, *board.unmodelled]
+        used = [*self._spans, *board.settings, *board.unmodelled]
         used += [span for peripheral in board.peripherals for span in peripheral.registers]
         is_taken = any(max(span.start, whole.start) < min(span.stop, whole.stop) for span in used)
         if is_taken or whole.start % len(whole):

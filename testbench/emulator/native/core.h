@@ -62,7 +62,8 @@ typedef enum {
     MAPPING_SYSTEM,      // a Cortex-M's own registers
     MAPPING_CLINT,       // its timer has `value` hertz
     MAPPING_PLIC,
-    MAPPING_FLASH_ALIAS,  // shows the flash, and takes no write
+    MAPPING_ATOMIC_ALIAS,  // the three aliases of the 4 KiB below `base`
+    MAPPING_FLASH_ALIAS,   // shows the flash, and takes no write
 } MappingKind;
 
 // Addresses at which registers answer. Mappings are sorted and do not overlap, so one may be only a part of
@@ -103,7 +104,7 @@ typedef enum {
     TRAP_MPU_READ,
     TRAP_MPU_WRITE,
     TRAP_MPU_FETCH,
-    TRAP_EXCEPTION,    // `trap_address` has QEMU's number for it
+    TRAP_EXCEPTION,  // `trap_address` has QEMU's number for it
 } TrapKind;
 
 // How the processor last spent time in which it had nothing to do.
@@ -154,7 +155,7 @@ typedef struct {
     uint32_t (*hook)(uint32_t address, uint32_t size, uint32_t value, bool write);
     bool (*outside)(uint32_t peripheral, uint32_t operation, uint32_t argument, uint32_t *result);
     void (*on_flash)(uint32_t address, uint32_t size, const void *bytes);  // no bytes for an erase
-    uint64_t slice, budget;      // in instructions
+    uint64_t slice, budget;                                                // in instructions
     uint64_t deadline, silence;  // idle time is skipped up to the deadline, or so long after the last input
     uint32_t input_size, mapping_count, hooked_count;
     uint32_t always_paced;

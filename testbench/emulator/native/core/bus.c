@@ -1,7 +1,10 @@
 // Hands each access to a register to what models it, for the processor and for DMA.
+#include <string.h>
+
 #include "internal.h"
 
 enum { NULL_REACH = 0x400 };  // a read below this is through a null pointer, unless it is of the vector table
+enum { ALIAS_SHIFT = 12, ALIAS_BITS = 3 << ALIAS_SHIFT };  // of an address, which hold an Alias
 
 // Firmware tends to stay with one peripheral, so the last hit is tried first.
 static const Mapping *find_mapping(Core *core, uint32_t address) {
@@ -22,6 +25,11 @@ static bool is_hooked(const Core *core, uint32_t address) {
     return false;
 }
 
+static void call_write_hook(Core *core, uint32_t address, uint32_t size, uint32_t value) {
+    core->idle_loop.anchor = NOWHERE;
+    core->controls.hook(address, size, value, true);
+}
+
 static Transfer transfer_at(const Instance *instance, uint32_t address, uint32_t size, uint32_t *shift) {
     const uint32_t offset = address - instance->peripheral.start;
     *shift = instance->model->byte_registers ? 0 : 8 * (offset % 4);
@@ -37,10 +45,12 @@ static inline bool read_peripheral(Instance *instance, uint32_t address, uint32_
     return true;
 }
 
-static inline bool write_peripheral(Instance *instance, uint32_t address, uint32_t size, uint32_t value) {
+static inline bool write_peripheral(Instance *instance, uint32_t address, uint32_t size, uint32_t value,
+                                    Alias alias) {
     uint32_t shift;
     Transfer transfer = transfer_at(instance, address, size, &shift);
     transfer.value = value << shift & transfer.lanes;
+    transfer.alias = alias;
     const bool is_modelled =
         instance->model->write && instance->model->write(&instance->peripheral, &transfer);
     deliver_signals(instance->core);
@@ -68,9 +78,23 @@ static bool access_bit(Core *core, const Mapping *mapping, uint32_t alias, uint3
     return true;
 }
 
-static uint32_t read_flash_alias(Core *core, uint32_t offset, uint32_t size) {
+// A model applies the alias itself, since a read of its register may have an effect.
+static bool write_through_alias(Core *core, uint32_t alias, uint32_t size, uint32_t value) {
+    const uint32_t address = alias & ~(uint32_t)ALIAS_BITS;
+    const Transfer transfer = {.value = value, .alias = (alias & ALIAS_BITS) >> ALIAS_SHIFT};
+    const Mapping *mapping = find_mapping(core, address);
+    Instance *instance =
+        mapping && mapping->kind == MAPPING_PERIPHERAL ? &core->instances[mapping->value] : NULL;
+    if (instance && write_peripheral(instance, address, size, value, transfer.alias)) {
+        if (is_hooked(core, address)) call_write_hook(core, address, size, value);
+        return true;
+    }
+    return write_register(core, address, size, merged(stored(core, address, size), &transfer));
+}
+
+static uint32_t read_flash_alias(Core *core, uint32_t address, uint32_t offset, uint32_t size) {
     Status *status = &core->state.status;
-    if (offset < NULL_REACH && !status->null_reader) {
+    if (address < NULL_REACH && !status->null_reader) {
         status->null_address = offset;
         status->null_reader = status->block;
     }
@@ -90,7 +114,8 @@ static bool read_mapped(Core *core, const Mapping *mapping, uint32_t address, ui
     case MAPPING_CLINT: *value = clint_read(core, offset, mapping->value); return true;
     case MAPPING_PLIC: *value = plic_read(core, offset); return true;
     case MAPPING_BIT_BAND: return access_bit(core, mapping, address, value, false);
-    case MAPPING_FLASH_ALIAS: *value = read_flash_alias(core, offset, size); return true;
+    case MAPPING_FLASH_ALIAS: *value = read_flash_alias(core, address, offset, size); return true;
+    case MAPPING_ATOMIC_ALIAS: return read_register(core, address & ~(uint32_t)ALIAS_BITS, size, value);
     case MAPPING_CLOCK:
     case MAPPING_CLOCK_HIGH:
         *value = half(scale(read_clock(core), mapping->value, core->setup.hertz),
@@ -112,13 +137,14 @@ static bool write_mapped(Core *core, const Mapping *mapping, uint32_t address, u
     const uint32_t offset = address - mapping->base;
     switch ((MappingKind)mapping->kind) {
     case MAPPING_PERIPHERAL:
-        if (write_peripheral(&core->instances[mapping->value], address, size, value)) return true;
+        if (write_peripheral(&core->instances[mapping->value], address, size, value, ALIAS_NONE)) return true;
         note_unmodelled_write(core, address);
         break;
     case MAPPING_SYSTEM: system_write(core, address, size, value); return true;
     case MAPPING_CLINT: clint_write(core, offset, mapping->value, value); return true;
     case MAPPING_PLIC: plic_write(core, offset, value); return true;
     case MAPPING_BIT_BAND: return access_bit(core, mapping, address, &value, true);
+    case MAPPING_ATOMIC_ALIAS: return write_through_alias(core, address, size, value);
     case MAPPING_FLASH_ALIAS: return false;
     case MAPPING_RESET:
         if (value == mapping->value) request_restart(core, RESET_SOFTWARE, NULL, 0);
@@ -146,8 +172,7 @@ static bool read_register(Core *core, uint32_t address, uint32_t size, uint32_t 
 
 static bool write_register(Core *core, uint32_t address, uint32_t size, uint32_t value) {
     if (is_hooked(core, address)) {
-        core->idle_loop.anchor = NOWHERE;
-        core->controls.hook(address, size, value, true);
+        call_write_hook(core, address, size, value);
         if (!find_mapping(core, address)) return write_memory(core, address, &value, size);
     }
     const Mapping *mapping = find_mapping(core, address);
@@ -194,7 +219,7 @@ void core_on_register_write(void *engine, uint64_t offset, unsigned size, uint64
     if (has_ended(core)) return;
     Instance *instance = same_peripheral(core, address);
     if (size > 4) size = 4;
-    if (instance && write_peripheral(instance, address, size, (uint32_t)value)) return;
+    if (instance && write_peripheral(instance, address, size, (uint32_t)value, ALIAS_NONE)) return;
     if (!write_register(core, address, size, (uint32_t)value)) trap_in_access(core, TRAP_WRITE, address);
 }
 
@@ -220,6 +245,29 @@ uint32_t bus_setting(const Peripheral *self, uint32_t address) {
 
 void bus_set(Peripheral *self, uint32_t address, uint32_t value) {
     store(instance_of(self)->core, address, 4, value);
+}
+
+void bus_reset(Peripheral *self, uint32_t start) {
+    Core *core = instance_of(self)->core;
+    for (Instance *each = core->instances; each < core->instances + core->instance_count; each++) {
+        const Model *model = each->model;
+        if (each->peripheral.start != start) continue;
+        memset((uint8_t *)each->peripheral.state + model->kept_size, 0, model->state_size - model->kept_size);
+        for (uint32_t output = 0; output < model->outputs; output++)
+            output_set(&each->peripheral, output, false);
+        if (model->reset) model->reset(&each->peripheral, RESET_SOFTWARE);
+    }
+}
+
+void rom_fill(Peripheral *self, uint32_t address, const void *bytes, uint32_t size, bool is_code) {
+    Core *core = instance_of(self)->core;
+    const Region *region = find_region(core, address);
+    const uint32_t last = address + size - 1;
+    if (!region || !(core_page_flags(core, address) & PAGE_READ_ONLY) || last > region->last) return;
+    memcpy(region->bytes + (address - region->start), bytes, size);
+    if (is_code)
+        core_flag_pages(core, address & ~(core->setup.page_size - 1), last,
+                        PAGE_MAY_EXECUTE | PAGE_PROGRAMMED);
 }
 
 DmaRequest bus_dma_request(Peripheral *self, uint32_t address, bool is_write) {

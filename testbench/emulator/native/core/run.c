@@ -62,6 +62,12 @@ void core_start_peripherals(Core *core, ResetCause cause) {
     reset_peripherals(core, cause);
 }
 
+void clock_set_hertz(Peripheral *self, uint32_t hertz) {
+    Core *core = instance_of(self)->core;
+    if (hertz != core->state.status.hertz) set_frequency(core, hertz);
+    request_slow_path(core);
+}
+
 void set_interrupt_line(Core *core, uint32_t interrupt, bool asserted) {
     if (core->setup.riscv) plic_set_line(core, interrupt, asserted);
     else nvic_set_line(core, FIRST_INTERRUPT + interrupt, asserted);
