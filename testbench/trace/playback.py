@@ -52,7 +52,8 @@ def play(
         elif chunk.mark is Mark.MISFIT:
             evidence.is_misfit = listener.is_misfit = True
         if chunk.note:
-            sink(NoteEvent(chunk.direction, time, 0, 0, None, chunk.note, doubt=chunk.doubt))
+            doubt = chunk.doubt if protocol.has_replies or chunk.mark is not Mark.ONE_WAY else ""
+            sink(NoteEvent(chunk.direction, time, 0, 0, None, chunk.note, doubt=doubt))
     listener.finish(time)
     return True
 

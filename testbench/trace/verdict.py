@@ -2,11 +2,14 @@
 
 from collections import Counter
 
-from testbench.trace.events import Event, NoteEvent, Violation, ViolationKind
+from testbench.trace.events import Event, NoteEvent, NotificationEvent, RequestEvent, Violation, ViolationKind
 
 
 class CaptureVerdict:
     """A capture passes if it has no violation, a reply to a request, and no `doubt`.
+
+    Args:
+        has_replies: False for a protocol in which nothing is answered. Any message then does for a reply.
 
     Attributes:
         violations: How many there are of each kind.
@@ -14,7 +17,8 @@ class CaptureVerdict:
         doubt: The first reason why the capture may hide a fault, with what to do about it.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, has_replies: bool = True) -> None:
+        self._judged = () if has_replies else (RequestEvent, NotificationEvent)
         self.violations: Counter[ViolationKind] = Counter()
         self.has_exchange = False
         self.doubt = ""
@@ -25,4 +29,4 @@ class CaptureVerdict:
         elif type(event) is NoteEvent:
             self.doubt = self.doubt or event.doubt
         elif not self.has_exchange:
-            self.has_exchange = event.is_answer
+            self.has_exchange = event.is_answer or isinstance(event, self._judged)

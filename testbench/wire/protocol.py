@@ -114,6 +114,11 @@ class WireProtocol(ABC):
         """The largest payload that a device takes, if that is known without asking it."""
         return None
 
+    @property
+    def has_replies(self) -> bool:
+        """Whether anything is ever answered. If not, one direction of a capture can be judged by itself."""
+        return True
+
     def is_unframed(self, opening: bytes) -> bool:
         """Return whether a capture in which the host begins with `opening` has packets with no frames."""
         return False

@@ -81,7 +81,7 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(f"{flag} is for minRPC, and this capture is read as {protocol.name}")
     if not args.html and (args.html_events or args.html_match is not None):
         raise UsageError("--html-events and --html-match choose what a page shows; add --html FILE")
-    source, verdict, whole = " and ".join(map(str, paths)), CaptureVerdict(), True
+    source, verdict, whole = " and ".join(map(str, paths)), CaptureVerdict(protocol.has_replies), True
     sinks = [verdict.hear]
     if args.html:
         from testbench.report.html.decode import CapturePage

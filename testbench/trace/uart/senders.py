@@ -95,6 +95,8 @@ def _by_messages(
         return _with_other(chosen, talking[0])  # as with a device that echoes requests
     if len(talking) == 1 and not chosen and senders[talking[0]] is Sender.BOTH:
         return {Sender.BOTH: talking[0]}
+    if len(talking) == 1 and not chosen and not protocol.has_replies:
+        return {Sender.DEVICE: talking[0]}  # with no conversation, it matters little who speaks
     raise _ambiguity(signals, tallies, protocol, chosen)
 
 
