@@ -152,6 +152,12 @@ def test_scpi_in_the_forms_of_its_documents():
     ]
 
 
+def test_an_instrument_may_end_its_lines_with_cr_lf():
+    payload = read(SCPI, b"+36\r\n", DEVICE)
+    assert SCPI.is_right_reply(SCPI.request("event_enable"), payload)
+    assert read(BLOCKS, b"#12a\r\n", DEVICE) == b"#12a\r"
+
+
 @pytest.mark.parametrize(("rssi", "ber"), [(0, 0), (31, 7), (99, 99)])
 def test_attila_talks_to_the_simulated_modem(rssi, ber):
     modem, host = AT.simulator({"signal": lambda: {"rssi": rssi, "ber": ber}}), ATRuntimeEnvironment(True)

@@ -358,6 +358,10 @@ class MessageProtocol(FullProtocol):
     def stated_buffer(self) -> int | None:
         return self.max_payload
 
+    @property
+    def has_replies(self) -> bool:
+        return any(command.reply is not None for command in self.requests.values())
+
     def listener(self, emit: Sink, framed: bool = True, dialect: str | None = None) -> Listener:
         from testbench.protocols.base.listener import MessageListener
 
