@@ -50,7 +50,8 @@ _NVIC_ISER = range(0xE000E100, 0xE000E140, 4)
 
 # By type of UART: the offset of its control register, and the bit that enables the receiver.
 _RECEIVER_ENABLE = {"cmsdk": (8, 0x2), "stm32-sr": (0xC, 0x4), "stm32-isr": (0, 0x4)}
-_STATUS_OFFSETS = {"cmsdk": 4, "stm32-isr": 0x1C, "ns16550": 5}  # of the register that firmware polls
+# Of the register that firmware polls.
+_STATUS_OFFSETS = {"cmsdk": 4, "stm32-isr": 0x1C, "ns16550": 5, "nrf-uart": 0x108}
 
 # The UARTs of QEMU's machines, in the order in which it connects them.
 _STM32_PORTS = 0x40011000, 0x40004400, 0x40004800, 0x40004C00, 0x40005000, 0x40011400
