@@ -75,8 +75,9 @@ class Wiring:
         return (Input(peripheral, at) for at in range(self._board.peripherals[peripheral].model.inputs))
 
     def pin_name(self, pin: Input) -> str:
-        """Pin 13 of GPIOC is PC13."""
-        return f"{self._board.peripherals[pin.peripheral].name.replace('GPIO', 'P')}{pin.number}"
+        """Pin 13 of GPIOC is PC13, and pin 5 of P0 is P0.05."""
+        port = self._board.peripherals[pin.peripheral].name.replace("GPIO", "P")
+        return f"{port}.{pin.number:02}" if port[-1:].isdigit() else f"{port}{pin.number}"
 
     def is_high(self, pin: Input) -> bool:
         return bool(self._engine.library.core_pin_level(self._engine.core, *pin))

@@ -1,7 +1,7 @@
 // Nordic's RADIO, and the units that encrypt: "RADIO", "ECB", "CCM", "AAR" and "CRYPTOCELL" in the nRF52840
 // Product Specification. They can be set up and switched off.
 //
-// Left out: all that they do. Starting one ends the run with no verdict.
+// Left out: all that they do. Starting one ends the run with no verdict, and so does a call of a SoftDevice, Nordic's radio stack.
 #include "nordic.h"
 
 enum { TXEN = 0x00, RXEN = 0x04, DISABLE = 0x10, DISABLED = 0x110 };
@@ -18,6 +18,17 @@ static bool write_radio(Peripheral *self, const Transfer *transfer) {
     return block_write(self, self->state, transfer);
 }
 
+// Any firmware may have calls of its own with such numbers. They are a SoftDevice's if one is in flash, or if
+// the start of flash has been left free for it.
+static void hear(Peripheral *self, Signal signal, uint32_t number) {
+    enum { FIRST_CALL = 0x10, MARK_ADDRESS = 0x3004, MARK = 0x51b1e5db };
+    uint32_t first_word, mark;
+    if (signal != SIGNAL_SUPERVISOR_CALL || number < FIRST_CALL) return;
+    bus_read(self, 0, 4, &first_word);
+    bus_read(self, MARK_ADDRESS, 4, &mark);
+    if (first_word == UINT32_MAX || mark == MARK) unsupported(self, "calls a SoftDevice");
+}
+
 const Model nrf_radio = {
     .type = "nrf-radio",
     .size = BLOCK_SIZE,
@@ -25,6 +36,7 @@ const Model nrf_radio = {
     .state_size = sizeof(Block),
     .read = read,
     .write = write_radio,
+    .hear = hear,
 };
 
 static bool write_ecb(Peripheral *self, const Transfer *transfer) {
