@@ -161,6 +161,13 @@ static void return_from_exception(Core *core) {
     jump(core, frame.pc, frame.xpsr & XPSR_THUMB);
 }
 
+static void announce_supervisor_call(Core *core) {
+    if (!core->hearer_count) return;
+    const uint32_t number = stored(core, program_counter(core) - 2, 1);
+    signal_send(&core->hearers[0]->peripheral, SIGNAL_SUPERVISOR_CALL, number);
+    deliver_signals(core);
+}
+
 // `number` is QEMU's. A fault stops the run where it happens, and its handler is not entered.
 void cortex_m_exception(Core *core, int number) {
     if (number == QEMU_EXCEPTION_RETURN) {
@@ -174,6 +181,7 @@ void cortex_m_exception(Core *core, int number) {
         set_register(core, ARM_PC, (get_register(core, ARM_PC) - 2) | 1);
         trap(core, TRAP_SYSTEM_CALL, 0);
     } else {
-        cortex_m_enter(core, SVCALL);
+        announce_supervisor_call(core);
+        if (core->exit != EXIT_UNSUPPORTED) cortex_m_enter(core, SVCALL);
     }
 }

@@ -1,13 +1,20 @@
-// Nordic's converters: "ADC" in the nRF51 Series Reference Manual, and "SAADC" and "TEMP" in the nRF52840 Product
-// Specification. A channel is an analog input's number. One that no test has set reads half of the range, the
-// supply reads five sixths of it, and the chip is at 25 °C. A conversion takes 20 µs.
+// Nordic's converters: "ADC" in the nRF51 Series Reference Manual, and "SAADC" and "TEMP" in the nRF52840
+// Product Specification. A channel is an analog input's number. One that no test has set reads half of the
+// range, the supply reads five sixths of it, and the chip is at 25 °C. A conversion takes 20 µs.
 //
-// Left out: gains and references, the negative input, and the SAADC's limits. Oversampling gives its result at
-// the first sample, and continuous sampling gives one each 0.5 ms.
+// Left out: gains and references, the negative input, and the SAADC's limits. Oversampling gives its result
+// at the first sample, and continuous sampling gives one each 0.5 ms.
 #include "nordic.h"
 
 enum { CHANNELS = 8, HALF = 2048, SUPPLY = 3413, MICROSECONDS_TO_CONVERT = 20, MICROSECONDS_IN_A_ROW = 500 };
-enum { START = 0x00, STOP = 0x04, END = 0x100, BUSY = 0x400, CONFIG = 0x504, RESULT = 0x508 };  // ADC and TEMP
+enum {
+    START = 0x00,
+    STOP = 0x04,
+    END = 0x100,
+    BUSY = 0x400,
+    CONFIG = 0x504,
+    RESULT = 0x508
+};  // ADC and TEMP
 enum { QUARTER_DEGREES = 100 };
 
 typedef struct {
@@ -60,15 +67,30 @@ static void measure_temperature(Peripheral *self, uint32_t slot) {
     finish(self, QUARTER_DEGREES);
 }
 
-#define CONVERTER .size = BLOCK_SIZE, .outputs = 1, .state_size = sizeof(Converter), .read = read, .write = write
+#define CONVERTER \
+    .size = BLOCK_SIZE, .outputs = 1, .state_size = sizeof(Converter), .read = read, .write = write
 #define HAS_CHANNELS .connector = CONNECTOR_CHANNELS, .inputs = CHANNELS
 
 const Model nrf_adc = {.type = "nrf-adc", CONVERTER, HAS_CHANNELS, .alarm = convert};
 const Model nrf_temperature = {.type = "nrf-temp", CONVERTER, .alarm = measure_temperature};
 
 enum { SAMPLE = 0x04, SAADC_STOP = 0x08, CALIBRATEOFFSET = 0x0c };
-enum { STARTED = 0x100, SAADC_END = 0x104, DONE = 0x108, RESULTDONE = 0x10c, CALIBRATEDONE = 0x110, STOPPED = 0x114 };
-enum { PSELP = 0x510, CHANNEL_SIZE = 0x10, RESOLUTION = 0x5f0, SAMPLERATE = 0x5f8, PTR = 0x62c, AMOUNT = 0x634 };
+enum {
+    STARTED = 0x100,
+    SAADC_END = 0x104,
+    DONE = 0x108,
+    RESULTDONE = 0x10c,
+    CALIBRATEDONE = 0x110,
+    STOPPED = 0x114
+};
+enum {
+    PSELP = 0x510,
+    CHANNEL_SIZE = 0x10,
+    RESOLUTION = 0x5f0,
+    SAMPLERATE = 0x5f8,
+    PTR = 0x62c,
+    AMOUNT = 0x634
+};
 enum { BY_TIMER = 1 << 12, LARGEST_COUNT = 0x7fff };
 enum { SAMPLE_ALARM, CALIBRATION_ALARM };
 
@@ -120,7 +142,8 @@ static void run_saadc_task(Peripheral *self, uint32_t task) {
     } else if (task == SAMPLE || task == CALIBRATEOFFSET) {
         saadc->converter.is_busy = true;
         saadc->is_continuous = task == SAMPLE && SETTING(block, SAMPLERATE) & BY_TIMER;
-        alarm_after(self, task == SAMPLE ? SAMPLE_ALARM : CALIBRATION_ALARM, MICROSECONDS_TO_CONVERT, MICROSECONDS);
+        alarm_after(self, task == SAMPLE ? SAMPLE_ALARM : CALIBRATION_ALARM, MICROSECONDS_TO_CONVERT,
+                    MICROSECONDS);
     } else if (task == SAADC_STOP) {
         saadc->converter.is_busy = false;
         alarm_at(self, SAMPLE_ALARM, NEVER);

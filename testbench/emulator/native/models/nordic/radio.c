@@ -1,7 +1,8 @@
 // Nordic's RADIO, and the units that encrypt: "RADIO", "ECB", "CCM", "AAR" and "CRYPTOCELL" in the nRF52840
 // Product Specification. They can be set up and switched off.
 //
-// Left out: all that they do. Starting one ends the run with no verdict, and so does a call of a SoftDevice, Nordic's radio stack.
+// Left out: all that they do. Starting one ends the run with no verdict, and so does a call of a SoftDevice,
+// Nordic's radio stack.
 #include "nordic.h"
 
 enum { TXEN = 0x00, RXEN = 0x04, DISABLE = 0x10, DISABLED = 0x110 };

@@ -1,6 +1,7 @@
-// Nordic's masters of I2C and SPI, which share their registers: "TWI", "TWIM", "SPI" and "SPIM" in the nRF52840
-// Product Specification. ENABLE chooses among them. On I2C nobody acknowledges unless a test has put a device
-// there, and a byte takes the time that it would at 400 kHz. On SPI every byte reads 0xff, and takes 1 µs.
+// Nordic's masters of I2C and SPI, which share their registers: "TWI", "TWIM", "SPI" and "SPIM" in the
+// nRF52840 Product Specification. ENABLE chooses among them. On I2C nobody acknowledges unless a test has put
+// a device there, and a byte takes the time that it would at 400 kHz. On SPI every byte reads 0xff, and takes
+// 1 µs.
 //
 // Left out: being a slave, EasyDMA's lists, and suspending the SPIM.
 #include "nordic.h"
@@ -9,9 +10,17 @@ enum { STARTRX = 0x00, STARTTX = 0x08, START = 0x10, STOP = 0x14, SUSPEND = 0x1c
 enum { STOPPED = 0x104, READY = 0x108, ENDRX = 0x110, END = 0x118, TXDSENT = 0x11c, ENDTX = 0x120 };
 enum { ERROR = 0x124, BB = 0x138, SUSPENDED = 0x148, RXSTARTED = 0x14c, STARTED = 0x14c, TXSTARTED = 0x150 };
 enum { LASTRX = 0x15c, LASTTX = 0x160 };
-enum { ERRORSRC = 0x4c4, PSEL = 0x508, RXD = 0x518, TXD = 0x51c, RXD_PTR = 0x534, TXD_PTR = 0x544, ADDRESS = 0x588 };
+enum {
+    ERRORSRC = 0x4c4,
+    PSEL = 0x508,
+    RXD = 0x518,
+    TXD = 0x51c,
+    RXD_PTR = 0x534,
+    TXD_PTR = 0x544,
+    ADDRESS = 0x588
+};
 enum { AS_SPI = 1, AS_SPIS = 2, AS_TWI = 5, AS_TWIM = 6, AS_SPIM = 7, AS_TWIS = 9 };  // ENABLE
-enum { ANACK = 2, DNACK = 4 };                                                         // ERRORSRC
+enum { ANACK = 2, DNACK = 4 };                                                        // ERRORSRC
 // SHORTS. LASTTX and LASTRX each have three: to start the other direction, to suspend, and to stop.
 enum { BB_SUSPEND = 1, BB_STOP = 2, LASTTX_SHIFT = 7, LASTRX_SHIFT = 10, END_START = 1 << 17 };
 enum { TO_START = 1, TO_SUSPEND = 2, TO_STOP = 4 };
@@ -53,7 +62,8 @@ static void start_spim(Peripheral *self) {
 static void finish_spim(Peripheral *self) {
     Master *master = self->state;
     while (master->tx.done < master->tx.size) dma_read(self, master->tx.address + master->tx.done++);
-    while (master->rx.done < master->rx.size) dma_write(self, master->rx.address + master->rx.done++, IDLE_BUS);
+    while (master->rx.done < master->rx.size)
+        dma_write(self, master->rx.address + master->rx.done++, IDLE_BUS);
     close_buffer(&master->block, TXD_PTR, &master->tx);
     close_buffer(&master->block, RXD_PTR, &master->rx);
     announce(self, ENDTX);
@@ -138,7 +148,8 @@ static void finish_i2c_byte(Peripheral *self) {
     const bool sends = master->phase == SENDING, has_dma = mode(master) == AS_TWIM;
     if (master->is_addressing) {
         master->is_addressing = false;
-        if (!call_device(self, I2C_START, (SETTING(block, ADDRESS) & 0x7f) << 1 | !sends)) refused(self, ANACK);
+        if (!call_device(self, I2C_START, (SETTING(block, ADDRESS) & 0x7f) << 1 | !sends))
+            refused(self, ANACK);
     } else if (sends) {
         const uint8_t byte = has_dma ? dma_read(self, buffer->address + buffer->done++) : SETTING(block, TXD);
         master->unsent = 0;
@@ -241,7 +252,8 @@ static bool write(Peripheral *self, const Transfer *transfer) {
 
 static void reset(Peripheral *self, ResetCause cause) {
     (void)cause;
-    for (uint32_t pin = 0; pin < PINS; pin++) SETTING(&((Master *)self->state)->block, PSEL + 4 * pin) = UINT32_MAX;
+    for (uint32_t pin = 0; pin < PINS; pin++)
+        SETTING(&((Master *)self->state)->block, PSEL + 4 * pin) = UINT32_MAX;
 }
 
 const Model nrf_twi_spi = {
