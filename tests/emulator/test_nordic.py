@@ -1,6 +1,7 @@
 """The nRF51 and the nRF52 as whole chips. models/test_nordic_*.py have their registers."""
 
 import os
+import re
 import struct
 from pathlib import Path
 
@@ -136,10 +137,14 @@ def test_timer_flash_and_pins_agree_with_qemu():
     reads = [step for step in SAME_AS_IN_QEMU if isinstance(step, int)]
 
     def named(reply):
-        return [(hex(at), hex(word)) for at, (word,) in zip(reads, struct.iter_unpack("<I", reply), strict=True)]
+        return [
+            (hex(at), hex(word)) for at, (word,) in zip(reads, struct.iter_unpack("<I", reply), strict=True)
+        ]
 
     with EmulatorLink(image, "nrf51") as ours, QemuLink(image, "nrf51") as theirs:
-        assert named(exchange(ours, request, 4 * len(reads))) == named(exchange(theirs, request, 4 * len(reads)))
+        assert named(exchange(ours, request, 4 * len(reads))) == named(
+            exchange(theirs, request, 4 * len(reads))
+        )
 
 
 @needs_qemu
@@ -154,9 +159,12 @@ def test_it_echoes_by_interrupt_in_qemu():
     not os.environ.get("TESTBENCH_NRF51_SMP"), reason="TESTBENCH_NRF51_SMP names no SMP firmware for an nRF51"
 )
 def test_smp_firmware_gets_the_same_verdicts_as_in_qemu(cli):
+    """But for the checks that make requests pile up, which takes a UART that needs time to send."""
+
     def verdicts(target):
-        lines = cli("check", target, "--board", "nrf51", "--protocol", "smp").stdout.splitlines()
-        return [line.split()[:2] for line in lines if line.startswith(("passed", "failed", "skipped"))]
+        output = cli("check", target, "--board", "nrf51", "--protocol", "smp").stdout
+        found = re.findall(r"^(passed|failed|skipped) +([\w-]+)", output, re.MULTILINE)
+        return {name: verdict for verdict, name in found if name not in ("burst", "no-free-buffer")}
 
     image = Path(os.environ["TESTBENCH_NRF51_SMP"])
     ours = verdicts(str(image))

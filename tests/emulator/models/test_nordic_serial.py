@@ -8,7 +8,16 @@ from tests.emulator.models.registers import FREE_RAM
 
 UART, BUS, BYTE = 0x40002000, 0x40003000, 10 / 115_200
 STARTRX, STOPRX, STARTTX, STOPTX, STOP, RESUME = 0, 4, 8, 0xC, 0x14, 0x20
-STOPPED, READY, ENDRX, TXDRDY, ENDTX, ERROR, RXTO, TXSTOPPED = 0x104, 0x108, 0x110, 0x11C, 0x120, 0x124, 0x144, 0x158
+STOPPED, READY, ENDRX, TXDRDY, ENDTX, ERROR, RXTO, TXSTOPPED = (
+    0x104,
+    0x108,
+    0x110,
+    0x11C,
+    0x120,
+    0x124,
+    0x144,
+    0x158,
+)
 RXD, TXD, RX_BUFFER, TX_BUFFER, AMOUNT = 0x518, 0x51C, 0x534, 0x544, 8
 
 
@@ -92,7 +101,12 @@ def test_the_twim_writes_and_then_reads_by_its_shorts(nrf):
     give(nrf, BUS + RX_BUFFER, 3, FREE_RAM + 4)
     put(nrf, (ENABLE, 6), (0x588, 0x50), (SHORTS, 1 << 7 | 1 << 12), (STARTTX, 1))
     assert (memory.writes, nrf.emulator.read(FREE_RAM + 4, 4)) == ([b"\x12\x34"], b"abc\0")
-    assert [nrf[BUS + each] for each in (STOPPED, ERROR, TX_BUFFER + AMOUNT, RX_BUFFER + AMOUNT)] == [1, 0, 2, 3]
+    assert [nrf[BUS + each] for each in (STOPPED, ERROR, TX_BUFFER + AMOUNT, RX_BUFFER + AMOUNT)] == [
+        1,
+        0,
+        2,
+        3,
+    ]
 
 
 def test_the_twi_writes_and_then_reads_byte_by_byte(nrf):

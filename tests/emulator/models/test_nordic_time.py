@@ -5,7 +5,17 @@ import pytest
 from tests.emulator.models.nordic import AIRCR, INTENCLR, INTENSET, PPI, RESTART, SHORTS, connect, start
 
 CLOCK, TIMER, COUNTER, RTC, WDT, EGU = 0x40000000, 0x40008000, 0x40009000, 0x40011000, 0x40010000, 0x40014000
-START, STOP, COUNT, CAPTURE, COMPARE, MODE, BITMODE, PRESCALER, CC = 0, 4, 8, 0x40, 0x140, 0x504, 0x508, 0x510, 0x540
+START, STOP, COUNT, CAPTURE, COMPARE, MODE, BITMODE, PRESCALER, CC = (
+    0,
+    4,
+    8,
+    0x40,
+    0x140,
+    0x504,
+    0x508,
+    0x510,
+    0x540,
+)
 RESETREAS, GPREGRET, RELOAD = CLOCK + 0x400, CLOCK + 0x51C, 0x6E524635
 
 
@@ -39,7 +49,9 @@ def test_an_oscillator_starts_and_its_event_interrupts_once_that_is_enabled(nrf)
     ("board", "timer", "prescaler", "expected"),
     [("nrf52", COUNTER, 4, 100_000), ("nrf52", TIMER, 9, 3125), ("nrf51", COUNTER, 4, 100_000 - 0x10000)],
 )
-def test_a_timer_counts_at_its_rate_and_width_until_it_is_stopped(chip, tmp_path, board, timer, prescaler, expected):
+def test_a_timer_counts_at_its_rate_and_width_until_it_is_stopped(
+    chip, tmp_path, board, timer, prescaler, expected
+):
     nrf = start(chip, tmp_path, board)
     nrf[timer + BITMODE], nrf[timer + PRESCALER], nrf[timer + START] = 3, prescaler, 1
     nrf.advance(0.1)
@@ -57,7 +69,12 @@ def test_a_timer_that_clears_itself_does_not_drift(nrf):
 
 def test_a_timer_can_stop_itself_and_interrupt(nrf):
     nrf.enable(8)
-    nrf[TIMER + CC + 4], nrf[TIMER + SHORTS], nrf[TIMER + INTENSET], nrf[TIMER + START] = 5000, 0x200, 1 << 17, 1
+    nrf[TIMER + CC + 4], nrf[TIMER + SHORTS], nrf[TIMER + INTENSET], nrf[TIMER + START] = (
+        5000,
+        0x200,
+        1 << 17,
+        1,
+    )
     nrf.advance(0.004)
     assert nrf.taken(8) == 0
     nrf.advance(0.004)
