@@ -1,4 +1,4 @@
-"""Nordic's UART, I2C and SPI. The line is connected to another port, so test_nordic.py has what is received."""
+"""Nordic's UART, I2C and SPI. The line is on another port, so test_nordic.py has what is received."""
 
 import pytest
 
