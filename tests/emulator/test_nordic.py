@@ -49,6 +49,15 @@ def test_it_boots_and_echoes_again_after_a_reset(board, flags):
         assert echo(link, b"again") == b"again"
 
 
+@pytest.mark.parametrize(
+    ("data", "reply"),
+    [(b"abc", b"abc|0"), (b"abcdefghijkl", b"abcdefgh|ijkl0"), (b"abcdefghijklm", b"abcdefgh|ijkl1")],
+)
+def test_what_does_not_fit_the_uartes_buffer_waits_in_its_fifo_or_overruns(data, reply):
+    with EmulatorLink(nordic("-DUNTIL_IDLE"), "nrf52") as link:
+        assert exchange(link, data, len(reply)) == reply
+
+
 def test_a_call_of_a_softdevice_that_is_missing_is_no_verdict(cli):
     image = nordic("-DSUPERVISOR", layout="nordic_application.ld")
     done = cli("check", str(image), "--board", "nrf52", "--protocol", "smp")

@@ -2,7 +2,7 @@
 // Specification. They share their registers, and ENABLE chooses between them.
 //
 // Left out: the baud rate and parity, since bytes take the line's time and are never damaged; and the flow
-// control pins.
+// control pins. An overrun loses the new byte, where a chip loses an earlier one.
 #include "nordic.h"
 
 enum { STARTRX = 0x00, STOPRX = 0x04, STARTTX = 0x08, STOPTX = 0x0c, SUSPEND = 0x1c, FLUSHRX = 0x2c };
@@ -121,7 +121,7 @@ static uint8_t read_rxd(Peripheral *self) {
 static bool overrun(Peripheral *self) {
     ((Uart *)self->state)->errors |= OVERRUN;
     announce(self, ERROR);
-    return true;
+    return false;
 }
 
 // A byte is fetched only when its turn comes, so a buffer that is used again too soon sends wrong bytes.
