@@ -14,7 +14,7 @@ from testbench.emulator.qemu.link import QemuLink
 from testbench.errors import Error, UsageError
 from tests.emulator.firmwares import FOLDER, _link
 from tests.emulator.probes import ask
-from tests.emulator.qemu_sessions import exchange, needs_qemu
+from tests.emulator.qemu_sessions import exchange, needs_qemu, receive
 
 EVERY_BYTE = bytes(range(256)) * 2
 
@@ -58,6 +58,11 @@ def test_what_does_not_fit_the_uartes_buffer_waits_in_its_fifo_or_overruns(data,
         assert exchange(link, data, len(reply)) == reply
 
 
+def test_a_delay_that_also_looks_at_the_overflow_is_not_taken_to_wait_for_it():
+    with EmulatorLink(nordic("-DDELAY"), "nrf51") as link:
+        assert receive(link, 1) == b"0"
+
+
 def test_a_call_of_a_softdevice_that_is_missing_is_no_verdict(cli):
     image = nordic("-DSUPERVISOR", layout="nordic_application.ld")
     done = cli("check", str(image), "--board", "nrf52", "--protocol", "smp")
@@ -88,7 +93,7 @@ def test_pins_have_nordics_names():
 
 
 @pytest.mark.parametrize(
-    ("name", "flash", "ram", "uarts"),
+    ("name", "flash", "ram", "ports"),
     [
         ("nrf51", 256, 32, 1),
         ("nRF51822-QFAB", 128, 16, 1),
@@ -96,13 +101,13 @@ def test_pins_have_nordics_names():
         ("nrf52810", 192, 24, 1),
         ("nRF52832-QFAB-R7", 256, 32, 1),
         ("nrf52832", 512, 64, 1),
-        ("nRF52833_xxAA", 512, 128, 2),
-        ("nRF52840-QIAA-F-R", 1024, 256, 2),
+        ("nRF52833_xxAA", 512, 128, 3),
+        ("nRF52840-QIAA-F-R", 1024, 256, 3),
     ],
 )
-def test_a_part_has_its_memory_and_its_ficr_says_so(name, flash, ram, uarts):
+def test_a_part_has_its_memory_and_its_ficr_says_so(name, flash, ram, ports):
     board = load_board(name)
-    assert (len(board.flash[0]), len(board.ram[0]), len(board.uarts)) == (flash << 10, ram << 10, uarts)
+    assert (len(board.flash[0]), len(board.ram[0]), len(board.uarts)) == (flash << 10, ram << 10, ports)
     with EmulatorLink(nordic("-DREGISTERS"), name) as link:
         words = ask(link, requests(0x10000010, 0x10000014, 0x10000034, 0x10000038, 0x1000010C))
     page_size, pages, blocks, block_size, kib = struct.unpack("<5I", words)
@@ -154,6 +159,11 @@ def test_timer_flash_and_pins_agree_with_qemu():
         assert named(exchange(ours, request, 4 * len(reads))) == named(
             exchange(theirs, request, 4 * len(reads))
         )
+
+
+def test_qemu_has_no_usb():
+    with pytest.raises(UsageError, match="QEMU has no USB"):
+        QemuLink(nordic(), "nrf52", uart="USB")
 
 
 @needs_qemu

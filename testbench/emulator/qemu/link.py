@@ -80,6 +80,8 @@ def _qemu_command(image: Image, uart: Peripheral) -> list[str]:
             f"{image.program.name} is a sanitizer build, whose shadow memory QEMU lacks: "
             "give it without qemu:"
         )
+    if "usb" in uart.model.type:
+        raise UsageError(f"QEMU has no USB device, so it cannot use {uart.name}: give the file without qemu:")
     if image.cpu not in board.qemu:
         raise UsageError(
             f"the board {board.name} names no QEMU machine for a {image.cpu}: set qemu in its file"

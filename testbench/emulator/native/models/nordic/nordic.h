@@ -26,7 +26,7 @@ enum { LOW_HERTZ = 32768, MICROSECONDS = 1000000, NANOSECONDS = 1000000000 };
 
 typedef struct {
     uint32_t events, interrupts, shorts;
-    uint32_t last_read;                                // its offset
+    uint32_t last_read;                                // its offset, or 0 after a write
     uint32_t settings[(SETTINGS_END - SETTINGS) / 4];  // they read back what was written
 } Block;
 
@@ -89,6 +89,7 @@ static inline bool block_read(Peripheral *self, Block *block, Transfer *transfer
 // It does nothing for a task.
 static inline bool block_write(Peripheral *self, Block *block, const Transfer *transfer) {
     const uint32_t offset = transfer->offset;
+    block->last_read = 0;
     if (is_event(offset)) {
         const uint32_t bit = event_bit(offset);
         set_events(self, block, transfer->value & 1 ? block->events | bit : block->events & ~bit);

@@ -77,6 +77,7 @@ static bool read(Peripheral *self, Transfer *transfer) {
             catch_up(self);
         }
         transfer->value = rtc->count;
+        rtc->block.last_read = COUNTER;  // a look at OVRFLW beside it is no wait
     } else if (transfer->offset >= EVTEN && transfer->offset <= EVTENCLR) {
         transfer->value = rtc->routed;
     } else {

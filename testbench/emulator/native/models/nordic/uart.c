@@ -179,7 +179,9 @@ static bool read(Peripheral *self, Transfer *transfer) {
     if (is_wanted && uart->receives && look_for_byte(self)) transfer->value = offset == RXDRDY;
     else if (offset == RXD && !has_dma(self)) transfer->value = read_rxd(self);
     else if (offset == ERRORSRC) transfer->value = uart->errors;
-    else return block_read(self, &uart->block, transfer, serial_is_transmitting(self) || offset == RXTO);
+    else
+        return block_read(self, &uart->block, transfer,
+                          serial_is_transmitting(self) || uart->is_stopping_receiver);
     return true;
 }
 
