@@ -111,6 +111,11 @@ def boot_seconds(elf):
     return 8 * _rate(lambda: testbench.open_link(elf, board="stm32f4").close())
 
 
+def own_echoes(target):
+    """In CPU seconds, for two targets that both run in this process."""
+    return calls(target, bytes(range(32)))
+
+
 def idle_seconds(elf):
     import testbench
 
@@ -128,10 +133,12 @@ def main(wanted):
     from benchmarks.measure import heading, row, spread
     from tests.builds import built
     from tests.emulator.firmwares import appliance, scheduler
+    from tests.emulator.usb_firmwares import server
 
     ours, peer = sys.executable, os.environ.get("TESTBENCH_PEER_PYTHON")
     polled, ticking = built("mps2-an385"), scheduler("m3", "-DQUIET")
     by_interrupt, by_dma = appliance("f4", "-DBY_INTERRUPT"), appliance("f4")
+    on_usb, on_uart = server("f4"), server("f4", "-DON_UART")
     table = [
         ("Restore and run a 1,000-byte conversation", "conversation", polled, (peer, polled), 0.95, 1),
         ("The fuzzer's conversations", "fuzzed_conversations", polled, (peer, polled), 0.95, 1),
@@ -139,6 +146,7 @@ def main(wanted):
         ("32-byte echoes, driven by interrupts", "echoes", ticking, (ours, f"qemu:{ticking}"), 5, 20),
         ("The same on an STM32F4", "framed_echoes", by_interrupt, (ours, f"qemu:{by_interrupt}"), 5, 20),
         ("The same by DMA, beside by interrupt", "framed_echoes", by_dma, (ours, by_interrupt), 2, 5),
+        ("32-byte echoes over USB, beside by interrupt", "own_echoes", on_usb, (ours, on_uart), 1, 2),
         ("Seconds of a boot that waits 8 s", "boot_seconds", appliance("f4", "-DSLOW_BOOT"), None, 4, 20),
         ("Idle seconds under a 1 kHz tick", "idle_seconds", ticking, None, 100, 500),
     ]

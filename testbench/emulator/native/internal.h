@@ -472,6 +472,10 @@ bool line_is_paced(const Core *core);
 uint64_t line_next_event(const Core *core);
 void line_advance(Core *core);
 
+// usb/host.c
+bool usb_is_enumerating(const Core *core);
+bool usb_sends_nothing(const Instance *instance);
+
 // systick.c
 uint32_t systick_read(Core *core, uint32_t offset);
 void systick_write(Core *core, uint32_t offset, uint32_t value);

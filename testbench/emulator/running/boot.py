@@ -34,7 +34,8 @@ def boot(runner: MachineRunner, uart: int | None, chooses_pins: bool = True) -> 
     if uart is None:
         uart = machine.controls.uart = _receiving_uart(machine)
         others = (index for index in range(len(machine.image.board.uarts)) if index != uart)
-        is_mixed = any(machine.uses(other) & Uses.TRANSMITTER for other in others)
+        # Their output would be taken for this port's, and a poll of one of them for idleness.
+        is_mixed = any(machine.uses(other) & (Uses.TRANSMITTER | Uses.POLLING) for other in others)
         if is_mixed:  # so far they were all connected
             machine.restore(start._replace(wiring=machine.wiring.state))
             rests = _run_until_listening(runner, uart)

@@ -37,7 +37,8 @@ bool line_can_overrun(const Core *core) {
 
 bool line_is_transmitting(const Core *core) {
     const int32_t index = core->controls.uart;
-    return index >= 0 && core->state.devices.ports[index].is_transmitting;
+    return index >= 0 && core->state.devices.ports[index].is_transmitting &&
+           !usb_sends_nothing(core->ports[index]);
 }
 
 bool receiver_holds_a_byte(const Core *core) {

@@ -168,6 +168,7 @@ void usb_read_packet(Instance *instance) {
     UsbStatus *status = &host->status;
     UsbPacket packet = {.token = USB_IN, .endpoint = status->in_endpoint};
     if (status->phase != USB_OPEN || attempt(instance, &packet) != USB_ACK) return;
+    host->was_empty = !packet.size && !host->read_size;
     hand_over(instance, host->held, status->held);
     status->held = 0;
     host->read_size += packet.size;
@@ -220,6 +221,18 @@ uint32_t usb_uses(const Instance *instance) {
     const UsbHost *host = instance->usb_host;
     if (!host->status.has_opened) return 0;
     return USES_RECEIVER | (host->is_served_by_handler ? USES_INTERRUPT : USES_POLLING);
+}
+
+// A device may send empty packets without end, which to the host's program is silence.
+bool usb_sends_nothing(const Instance *instance) {
+    return instance->usb_host && instance->usb_host->was_empty;
+}
+
+bool usb_is_enumerating(const Core *core) {
+    for (uint32_t port = 0; port < core->port_count; port++)
+        if (core->ports[port]->usb_host && core->ports[port]->usb_host->status.phase == USB_ENUMERATING)
+            return true;
+    return false;
 }
 
 void usb_empty_poll(Peripheral *self) {

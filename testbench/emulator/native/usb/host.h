@@ -59,6 +59,7 @@ typedef struct UsbHost {
     bool is_planned;     // USB_HOST_SLOT has an alarm
     bool has_frames;     // and so has USB_FRAME_SLOT
     bool is_served_by_handler;
+    bool was_empty;  // the last transfer had no byte
     uint8_t held[USB_PACKET_SIZE];
 } UsbHost;
 

@@ -1,5 +1,5 @@
-// ST's USB device controller with packet memory: RM0008 (STM32F1), section 23, and RM0444 (STM32G0), section
-// 37.
+// ST's USB device controller with packet memory: RM0008 (STM32F1), section 23, and RM0444 (STM32G0),
+// section 37.
 //
 // The packet memory is a peripheral of its own, as it need not lie next to the registers. It has one halfword
 // in each word on the F1 and some F3s. Elsewhere it is dense, and the G0's words of 32 bits hold the same
