@@ -123,6 +123,12 @@ def test_the_port_wins_over_a_console_unless_that_is_asked_for(start, option, re
     assert answer(start(echo("f4", "-DCONSOLE") + option), b"ab\n") == reply
 
 
+def test_a_silent_port_points_to_the_console(start):
+    link = start(echo("f4", "-DCONSOLE"))
+    assert answer(link, b"no end of line") == b""
+    assert "it also receives on USART2, which --uart chooses" in link.explain_silence(None)
+
+
 def test_a_uart_is_used_if_the_device_has_no_port(start):
     assert answer(start(echo("f4", "-DCONSOLE", "-DBUG=NO_PORT")), b"ab\n") == b">AB*"
 

@@ -35,13 +35,13 @@ class UsbStatus(Structure):
 
 
 @functools.cache
-def _core_usb_status() -> "Callable[[int, int], _Pointer[UsbStatus]]":
+def _core_usb_status() -> "Callable[[c_void_p, int], _Pointer[UsbStatus]]":
     function = native.library().core_usb_status
     function.restype, function.argtypes = POINTER(UsbStatus), [c_void_p, c_uint32]
     return function
 
 
-def status(core: int, port: int) -> UsbStatus | None:
+def status(core: c_void_p, port: int) -> UsbStatus | None:
     """As it is now, or None if that port is a UART."""
     pointer = _core_usb_status()(core, port)
     return UsbStatus.from_buffer_copy(pointer.contents) if pointer else None

@@ -1,7 +1,7 @@
 """What can be said of firmware that gives no answer: where it is, what it printed, and what it lacked."""
 
 from testbench.emulator.machine.machine import Machine
-from testbench.emulator.running import usb
+from testbench.emulator.running import hangs, usb
 from testbench.emulator.stops.diagnosis import Diagnosis
 from testbench.errors import NeverListened, Stop
 from testbench.text import count, printable
@@ -26,7 +26,19 @@ def after_no_answer(machine: Machine, printed: bytes) -> str:
     places = ", called from ".join(map(str, machine.backtrace()[:_PLACES_SHOWN]))
     uart = machine.image.board.uarts[machine.controls.uart].name
     taken = f"it took {count(machine.status.received, 'byte')} on {uart}, and is in {places}"
-    return "; ".join([taken, *_clues(machine, printed)])
+    return "; ".join([taken, *_other_ports(machine), *_clues(machine, printed)])
+
+
+def _other_ports(machine: Machine) -> list[str]:
+    """USB is chosen without a question, so the protocol may well be on a UART beside it."""
+    connected = machine.controls.uart
+    if connected not in usb.open_ports(machine):
+        return []
+    return [
+        f"it also receives on {uart.name}, which --uart chooses"
+        for port, uart in enumerate(machine.image.board.uarts)
+        if port != connected and machine.uses(port) & hangs.LISTENS
+    ]
 
 
 def _clues(machine: Machine, printed: bytes) -> list[str]:
