@@ -208,6 +208,30 @@ def test_a_count_that_does_not_wrap_fails():
     assert "ping" in faults(outcomes(hardware(NeverWraps(13)), "ping"))
 
 
+def test_the_client_counts_past_the_wrap():
+    device = Counts(9)
+    client = device.protocol.client(link_to(device), 1)
+    for _ in range(20):
+        client.step()
+    assert (client.echo(data=b"x").data, device.steps) == (b"x", 20)
+
+
+def test_the_client_awaits_no_reply_to_a_broadcast():
+    protocol, written = load_protocol("modbus"), []
+    client = protocol.client(
+        link_to(protocol.simulator({"write_register": lambda value: written.append(value)})), 1
+    )
+    assert client.request(protocol.request("write_register", station=0, value=7)) is None
+    assert written == [7]
+
+
+def test_a_soak_writes_only_to_a_disposable_device():
+    protocol = load_protocol("modbus")
+    protocol.workload(protocol.client(link_to(protocol.simulator()), 1), None, "write_coil").request()()
+    with pytest.raises(UsageError, match="a soak repeats a write only on a simulated"):
+        protocol.workload(protocol.client(hardware(protocol.simulator()), 1), None, "write_coil")
+
+
 def test_the_log_pairs_a_number_that_comes_back_one_higher():
     steps = ">1f 02 61", "<10 82 61", "<10", ">10 03", "<11", ">15 03", "<11"
     log = heard(load(COUNTED), *steps)

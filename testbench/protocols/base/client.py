@@ -111,6 +111,8 @@ class MessageClient:
 
     def ping(self, **fields: Any) -> SimpleNamespace:
         """Like `call`, for the ping, whose fields may be left out."""
+        if not self.protocol.has_ping:
+            raise UsageError(f"{self.protocol.name} has no ping")
         with self._lock:
             ping = self._channel.samples.ping()
             reply = self.request(replace(ping, fields={**ping.fields, **fields}))
@@ -129,11 +131,15 @@ class MessageClient:
                 " it was not sent"
             )
         frame = protocol.framing.encode(payload)
-        # Its values as the device will read them: a float may have been rounded.
-        sent = protocol.read(payload, Direction.TO_DEVICE)
-        request = sent if sent and sent.name == request.name else request
+        is_answered = is_answered and not protocol.is_broadcast(payload)
         with self._lock:
             self._prepare()
+            if protocol.counting:
+                payload = channel.numbered(payload)
+                frame = protocol.framing.encode(payload)
+            # Its values as the device will read them: a float may have been rounded.
+            sent = protocol.read(payload, Direction.TO_DEVICE)
+            request = sent if sent and sent.name == request.name else request
             self._in_sync = False
             channel.turn_around()
             deadline = channel.deadline(self.timeout, len(frame), 2 * protocol.max_payload)

@@ -22,10 +22,17 @@ class MessageWorkload(Workload):
     """
 
     def __init__(self, client: MessageClient, size: int | None, call: str | None) -> None:
-        self._client, self._protocol, self._call = client, client.protocol, call
+        self._client, self._call = client, call
+        self._protocol = client.protocol if client.link.traits.disposable else client.protocol.read_only
+        if not (call or self._protocol.has_ping):
+            raise UsageError(
+                f"{self._protocol.name} has no ping; name a request that is answered with --call"
+            )
         self._samples = Samples(self._protocol)
         if call and client.command(call).destructive:
             raise UsageError(f"--call {call}: a soak does not repeat a destructive request")
+        if call and self._protocol.requests[call].destructive:
+            raise UsageError(f"--call {call}: a soak repeats a write only on a simulated or emulated device")
         if call and client.command(call).reply is None:
             raise UsageError(f"--call {call}: it has no reply, so it cannot be timed")
         echoes = [each for each in self._samples.carriers if self._samples.is_echoed(*each)]
