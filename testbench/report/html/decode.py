@@ -51,7 +51,7 @@ class CapturePage:
         self._buffer = protocol.stated_buffer
         self._bytes: Counter[Direction] = Counter()
         self._kinds: Counter[str] = Counter()
-        self._verdict = CaptureVerdict()
+        self._verdict = CaptureVerdict(protocol.has_replies)
 
     def tap(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         return self._tape.record(chunks)
