@@ -11,7 +11,7 @@ from testbench.emulator.image.image import load_image
 from testbench.emulator.instruments import Instruments
 from testbench.emulator.machine.machine import Machine, MachineState
 from testbench.emulator.native import ResetCause
-from testbench.emulator.running import whereabouts
+from testbench.emulator.running import usb, whereabouts
 from testbench.emulator.running.boot import boot
 from testbench.emulator.running.runner import DEFAULT_BUDGET, MachineRunner, Progress
 from testbench.emulator.running.verdict import require_known_instructions
@@ -174,6 +174,7 @@ class EmulatorLink(Link):
         found = self._runner.progress.end
         if not (found or self._closed):
             found = self._runner.progress.restart or self._runner.look_ahead()
+            found = found or usb.cause_of_silence(self.machine)
             if not found and (lost := self.machine.status.lost - self._runner.progress.lost_before):
                 summary = f"overrun: {lost:,} of the host's bytes were lost, as the UART was not read in time"
                 return Stop(StopKind.OVERRUN, summary)

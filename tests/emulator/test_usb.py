@@ -63,6 +63,14 @@ def test_endless_empty_packets_are_silence(start):
     assert link.seconds - before == pytest.approx(1.5, abs=0.01)
 
 
+def test_a_store_to_the_rom_passes_only_during_the_enumeration(start):
+    link = start(echo("rp2040", "-DSTORES_TO_NULL=CONTROL"))
+    assert answer(link, line(5)) == line(5)
+    assert link.machine.memory.word(0) == start(echo("rp2040")).machine.memory.word(0)
+    with pytest.raises(LinkClosed, match="0x00000000 is read-only"):
+        answer(start(echo("rp2040", "-DSTORES_TO_NULL=BULK_IN")), line(5))
+
+
 def test_a_flood_waits_until_there_is_room(start, chip):
     flood = line(1000) * 20
     assert answer(start(echo(chip)), flood) == flood
@@ -70,6 +78,30 @@ def test_a_flood_waits_until_there_is_room(start, chip):
 
 def test_the_line_coding_has_the_baud_rate(start):
     assert variable(start(echo("f4") + "&baud=250000"), "baud") == 250_000
+
+
+def test_a_missing_empty_packet_is_named(start, chip):
+    link = start(echo(chip, "-DBUG=NO_EMPTY_PACKET"))
+    assert answer(link, line(63)) == line(63)
+    assert answer(link, line(64)) == b""
+    stop = link.diagnose()
+    assert (stop.kind, stop.halted) == ("usb", False)
+    assert "a full packet of 64 bytes, and no empty packet (ZLP) follows" in stop.summary
+    assert answer(link, line(2)) == line(64) + line(2)
+    assert link.diagnose() is None
+
+
+@pytest.mark.parametrize(
+    ("bug", "request_size", "cause"),
+    [
+        ("NOT_REARMED", 70, "OUT endpoint 1 has not been made ready again, so the host still has 6 bytes"),
+        ("LONG_PACKET", 40, "IN endpoint 2 sent a longer packet than its descriptor allows"),
+    ],
+)
+def test_other_faults_of_an_endpoint_are_named(start, bug, request_size, cause):
+    link = start(echo("g0", f"-DBUG={bug}"))
+    assert answer(link, line(request_size)) == b""
+    assert cause in link.diagnose().summary
 
 
 def test_it_is_enumerated_again_after_each_kind_of_reset(start, chip):
@@ -81,6 +113,12 @@ def test_it_is_enumerated_again_after_each_kind_of_reset(start, chip):
     assert answer(link, line(70)) == line(70)
     link.reboot()
     assert answer(link, line(70)) == line(70)
+
+
+def test_a_port_that_is_gone_is_named(start, chip):
+    link = start(echo(chip))
+    assert answer(link, b"!d\n") + answer(link, line(5)) == b""
+    assert link.diagnose().summary == "usb: the port is gone, as it has detached its device on USB"
 
 
 @pytest.mark.parametrize("flags", [(), ("-DPOLLED",), ("-DSENDS_AT_FRAMES",)])

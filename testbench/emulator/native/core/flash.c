@@ -79,10 +79,17 @@ bool offer_flash_store(Core *core, uint32_t address, uint32_t size, uint32_t val
     return false;
 }
 
+// A ROM at address 0 ignores a store. We take one through a null pointer for a crash, but the USB driver in
+// Raspberry Pi's SDK makes one in each control transfer, and no request of the host's can be to blame then.
+static bool is_ignored_store(const Core *core, uint32_t address, uint32_t size) {
+    return !address && !is_in_flash(core, address, size) && usb_is_enumerating(core);
+}
+
 // Like `offer_flash_store`, for a store that Unicorn is about to make.
 bool take_raw_store(Core *core, uint32_t address, uint32_t size, uint64_t value) {
     FlashChange *change = &core->flash_change;
-    for (uint32_t at = 0; at < size; at += 4)
+    undo_raw_store(core);
+    for (uint32_t at = 0; at < size && !is_ignored_store(core, address, size); at += 4)
         if (!offer_flash_store(core, address + at, (uint32_t)earlier(size, 4), (uint32_t)(value >> 8 * at)))
             return false;
     read_memory(core, address, change->right_bytes, size);
