@@ -36,6 +36,5 @@ class CheckProtocol(WireProtocol):
         """Return every check, the gentlest first."""
 
     def update_check(self, image: Path) -> Check:
-        """Return the check that installs this image under power cuts. Raises `UsageError` if there is
-        none."""
+        """Return the check that installs `image` under power cuts. Raises `UsageError` if there is none."""
         raise UsageError(f"--update is for --protocol smp; {self.name} has no way to update a device")
