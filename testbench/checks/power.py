@@ -1,6 +1,6 @@
 """Holds emulated firmware to a rule after each loss of power during an action."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from testbench.checks import triage
@@ -54,11 +54,11 @@ def survive_cuts(rig: Rig, title: str, recording: FlashRecording, judge: Judge, 
     recording.finish()
     rig.begin()
     if not failures:
-        return _tally(survey)
+        return tally(title, [survey])
     is_torn, _ = simplest = min(failures)
     if is_torn:
-        raise Suspicion(failures[simplest], f"{_tally(survey)}; how a real chip tears is not known")
-    raise ContractViolation(failures[simplest], _tally(survey))
+        raise Suspicion(failures[simplest], f"{tally(title, [survey])}; how a real chip tears is not known")
+    raise ContractViolation(failures[simplest], tally(title, [survey]))
 
 
 def _judged(rig: Rig, judge: Judge, cut: PowerCut) -> str:
@@ -71,15 +71,19 @@ def _judged(rig: Rig, judge: Judge, cut: PowerCut) -> str:
         rig.blame("a reply", triage.of_error(error))
 
 
-def _tally(survey: CutSurvey) -> str:
-    def failed(outcomes: list[CutOutcome], noun: str) -> str:
+def tally(title: str, surveys: Sequence[CutSurvey]) -> str:
+    """How many cuts were made in the actions that `title` names, and how many of them failed."""
+
+    def failed(kind: int, noun: str) -> str:
+        outcomes = [each for survey in surveys for each in survey.by_kind()[kind]]
         return f"{sum(each.failed for each in outcomes):,} of {count(len(outcomes), noun)}"
 
-    first, second, torn = survey.by_kind()
-    places, total = len({each.cut.done for each in survey.outcomes}), len(survey.operations)
-    more = "" if places > total else "; --all-cuts tries all"
+    tried = sum(len({each.cut.done for each in survey.outcomes}) for survey in surveys)
+    operations = sum(len(survey.operations) for survey in surveys)
+    places = operations + len(surveys)
+    more = "" if tried == places else "; --all-cuts tries all"
     return (
-        f"{survey.title} was cut at {places:,} of the {total + 1:,} places around its "
-        f"{count(total, 'flash operation')}{more}. It failed after {failed(first, 'clean cut')}, "
-        f"{failed(second, 'second cut')} and {failed(torn, 'torn cut')}"
+        f"{title} was cut at {tried:,} of the {places:,} places around its "
+        f"{count(operations, 'flash operation')}{more}. It failed after {failed(0, 'clean cut')}, "
+        f"{failed(1, 'second cut')} and {failed(2, 'torn cut')}"
     )

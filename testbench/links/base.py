@@ -72,9 +72,6 @@ class Emulator(Protocol):
     def warnings(self) -> tuple[str, ...]:
         """What the firmware has ever done that the chip allows, but that is probably a mistake."""
 
-    def forget_at_reset(self) -> None:
-        """Let the next reset go back to the end of the boot, and so undo what has been stored in flash."""
-
     @property
     def power_cycles(self) -> int:
         """How often the power has been cut, so that a client can tell when to start a new session."""
@@ -155,6 +152,9 @@ class Link(ABC):
     def spare(self, size: int) -> None:  # noqa: B027
         """Let the next `size` bytes that are written reach the port unchanged."""
 
+    def forget_at_reset(self) -> None:  # noqa: B027
+        """Let the next reset also undo what the device has stored, if it is emulated or simulated."""
+
     def reset(self) -> None:
         """Restart the device, and forget bytes in flight. Raises `LinkError` if the link cannot."""
         raise LinkError(f"{self.traits.name} cannot reset its device")
@@ -203,8 +203,7 @@ class Link(ABC):
 
 def start_afresh(link: Link) -> None:
     """Reset the device for a check, a case or a test, which must not see what an earlier one has stored."""
-    if link.emulator:
-        link.emulator.forget_at_reset()
+    link.forget_at_reset()
     link.reset()
 
 
@@ -246,6 +245,9 @@ class LinkWrapper(Link):
 
     def spare(self, size: int) -> None:
         self.inner.spare(size)
+
+    def forget_at_reset(self) -> None:
+        self.inner.forget_at_reset()
 
     def reset(self) -> None:
         self.inner.reset()

@@ -20,6 +20,10 @@ _SECOND_CUTS = 3  # in each recovery
 _NAME = re.compile(r"([0-9]{1,9})(t?)(?:\+([0-9]{1,9}))?")
 
 
+class NoSuchCut(UsageError):
+    """The action has too few flash operations for the cut that was named."""
+
+
 @dataclass(frozen=True)
 class Operation:
     """One write or erase of flash.
@@ -191,12 +195,12 @@ def _named(recording: FlashRecording, plan: Plan) -> PowerCut:
         raise UsageError(f"{plan.only!r} is not the name of a power cut, such as 17, 17t or 17+3")
     cut = PowerCut(operations, int(name[1]), bool(name[2]))
     if cut.done + cut.torn > len(operations):
-        raise UsageError(f"there is no cut {plan.only}: the flash had {count(len(operations), 'operation')}")
+        raise NoSuchCut(f"there is no cut {plan.only}: the flash had {count(len(operations), 'operation')}")
     recovery = recording.boot_after(cut, plan.seed)
     if name[3] is None:
         return cut
     if not recovery or int(name[3]) > len(recovery):
-        raise UsageError(f"there is no cut {plan.only}: the recovery had {count(len(recovery), 'operation')}")
+        raise NoSuchCut(f"there is no cut {plan.only}: the recovery had {count(len(recovery), 'operation')}")
     cut = PowerCut(operations, cut.done, cut.torn, recovery, int(name[3]))
     recording.boot_after(cut, plan.seed)
     return cut

@@ -77,3 +77,7 @@ class LinkProtocol(WireProtocol):
             UsageError: The protocol has no such servers.
         """
         raise UsageError(f"the protocol {self.name} has no servers at tvm://")
+
+    def send_setup(self, client: Any, before: str) -> None:
+        """Have the `client` send what the request named `before` needs first. Raises `UsageError`."""
+        raise UsageError(f"--setup needs a description with state, and {self.name} has none")

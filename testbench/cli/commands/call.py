@@ -31,6 +31,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "a number, true, false, null, b'bytes', a [list] as a float32 tensor, int8:[list] as another, "
         "or else a string; tensors are printed after the call",
     )
+    parser.add_argument(
+        "--setup", action="store_true", help="first send the description's setup, and what the request needs"
+    )
     parser.add_argument("--log", action="store_true", help="show the decoded traffic")
     parser.add_argument("--record", type=Path, metavar="FILE", help="keep the traffic as a capture")
     arguments.add_timeout(parser, DEFAULT_TIMEOUT)
@@ -56,6 +59,9 @@ def run(args: argparse.Namespace) -> int:
         nullcontext() if args.log else _showing_device_log(),  # the decoded traffic has its lines already
         connect(target, timeout=args.timeout, log=args.log, record=args.record) as device,
     ):
-        for line in LinkProtocol.of(protocol_of(device.link)).call(device, args.name, args.values):
+        protocol = LinkProtocol.of(protocol_of(device.link))
+        if args.setup:
+            protocol.send_setup(device, args.name)
+        for line in protocol.call(device, args.name, args.values):
             print(line)
     return 0

@@ -20,6 +20,9 @@ class Simulated(ABC):
     def reset(self) -> None:
         """Restart the device, which forgets its state and any half-received frame."""
 
+    def forget_saved(self) -> None:  # noqa: B027
+        """Let the next reset also undo what the device has saved."""
+
     def idle(self, seconds: float) -> None:  # noqa: B027
         """Tell the device that the line from the host has been silent for `seconds`."""
 
@@ -45,6 +48,9 @@ class SimulatorLink(Link):
         self._require_open()
         self.simulator.feed(data)
         return len(data)
+
+    def forget_at_reset(self) -> None:
+        self.simulator.forget_saved()
 
     def reset(self) -> None:
         self.simulator.reset()

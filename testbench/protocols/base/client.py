@@ -22,6 +22,7 @@ from testbench.links.deadline import Deadline
 from testbench.protocols.base.fields import free_fields
 from testbench.protocols.base.message import Command, Message, Role
 from testbench.protocols.base.protocol import MessageProtocol
+from testbench.protocols.base.session import Prerequisite, Session
 from testbench.wire.frames import Direction
 from testbench.wire.options import suggestion
 
@@ -59,6 +60,7 @@ class MessageClient:
         self._channel = protocol.channel(link)
         self._lock = threading.RLock()
         self._closed = False
+        self._session = Session(protocol.state)
         self._power_cycles = 0  # of an emulator, which has then printed whatever it prints as it boots
         self._channel.start(timeout)
         self._in_sync = True
@@ -82,6 +84,8 @@ class MessageClient:
     def call(self, name: str, /, **fields: Any) -> SimpleNamespace | None:
         """Send a request, destructive or not. A value may be outside its range, to test that it is refused.
 
+        A field that `uses` an earlier reply may be left out. It then has the latest such value.
+
         Returns:
             The reply's fields as attributes; None for a request that has no reply.
 
@@ -92,7 +96,11 @@ class MessageClient:
             ProtocolError: The reply was another's, or had a wrong value.
         """
         command = self.command(name)
-        fields = {field.name: None for field in free_fields(command.send) if field.optional} | fields
+        fields = (
+            {field.name: None for field in free_fields(command.send) if field.optional}
+            | self._session.given(name)
+            | fields
+        )
         given = {self.protocol.sequence, *fields, *(field.driver for field in command.send)}
         if missing := [field.name for field in free_fields(command.send) if field.name not in given]:
             raise UsageError(f"the request {name} needs {', '.join(missing)}")
@@ -102,6 +110,33 @@ class MessageClient:
         with self._lock:
             reply = self.request(self._channel.samples.request(name, **fields), command.reply is not None)
         return SimpleNamespace(**reply.fields) if reply else None
+
+    def send_setup(self, before: str | None = None) -> None:
+        """Send the description's `setup`, such as a login. The client never does so unasked.
+
+        Args:
+            before: The name of a request. Those that it must be `after`, or that it `uses`, are sent too.
+
+        Raises:
+            UsageError: There is no such request, or it needs a destructive one. Nothing was sent.
+            RemoteError: The device refused one of them.
+        """
+        needed: list[Prerequisite] = list(self.protocol.state.setup)
+        if before is not None:
+            self.command(before)
+            earlier = self._session.missing_before(before, again=True)
+            needed += [each for each in earlier if not self.protocol.state.is_setup(each.name)]
+        for each in needed:
+            if self.command(each.name).destructive:
+                raise UsageError(f"{before} needs {each.name}, which is destructive: call that yourself")
+        with self._lock:
+            for each in needed:
+                request = self.filled(self._channel.samples.request(each.name, **each.values))
+                self.request(request, self.command(each.name).reply is not None)
+
+    def filled(self, request: Message) -> Message:
+        """Return `request` with what earlier replies have given, in each field that `uses` one."""
+        return self._session.fill(request)
 
     def command(self, name: str) -> Command:
         """What the protocol says of a request. Raises `UsageError` if it has none of that name."""
@@ -156,6 +191,8 @@ class MessageClient:
                 )
             reply = None if answer is None else self._judge(request, answer)
             self._in_sync = True
+            if protocol.state.uses:
+                self._session.learn(request, reply)
             return reply
 
     def _prepare(self) -> None:
@@ -164,6 +201,7 @@ class MessageClient:
         emulator = self.link.emulator
         if emulator and emulator.power_cycles != self._power_cycles:
             self._power_cycles, self._in_sync = emulator.power_cycles, False
+            self._session.restart()
         if not self._in_sync or self._channel.has_unread:
             self._channel.start(self.timeout)
         self._channel.forget()
@@ -220,6 +258,7 @@ class MessageClient:
         """Restart the device, and wait until it answers. Raises `LinkError` if the target has no way to."""
         with self._lock:
             self.link.reset()
+            self._session.restart()
             self._channel.events.clear()
             self._in_sync = False
             self._prepare()

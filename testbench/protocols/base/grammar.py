@@ -1,7 +1,7 @@
 """The fuzzer's grammar for any `MessageProtocol`: requests made from their fields, and changes to them."""
 
 import random
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -128,17 +128,19 @@ class MessageGenerator(Generator):
         kept = data.translate(None, self._unfit)[:size]
         return kept + self._samples.pattern(size - len(kept))
 
-    def request(self) -> bytes:
-        """A valid request that is not destructive."""
-        protocol = self._protocol
-        name = self._rng.choices(self._samples.harmless, self._weights)[0]
+    def _any_name(self) -> str:
+        return self._rng.choices(self._samples.harmless, self._weights)[0]
+
+    def request(self, name: str = "", /, **stated: Any) -> bytes:
+        """A valid request with the `stated` values. With no name, it is any that is not destructive."""
+        protocol, name = self._protocol, name or self._any_name()
         if name not in self._rooms:
             self._rooms[name] = protocol.max_payload - len(protocol.encode(protocol.request(name)))
         values = drawn(protocol.requests[name].send, self._draws, self._rooms[name])
         try:
-            return protocol.encode(self._samples.request(name, **values))
+            return protocol.encode(self._samples.request(name, **values | stated))
         except UsageError:  # a computed field cannot hold what these values make it
-            return protocol.encode(self._samples.request(name))
+            return protocol.encode(self._samples.request(name, **stated))
 
     def case(self) -> Case:
         return tuple(Action(self.request()) for _ in range(self._rng.choice([1, 1, 2, 3, 5])))
@@ -187,7 +189,7 @@ class MessageGenerator(Generator):
 
 
 class MessageGrammar(Grammar):
-    setting = ("ping",)
+    setting: Collection[str] = ("ping",)
 
     def __init__(self, protocol: MessageProtocol) -> None:
         self._protocol = protocol

@@ -14,6 +14,7 @@ from testbench.protocols.base.fields import LARGEST_PAYLOAD, free_fields, same
 from testbench.protocols.base.message import Command, Message, Role, show
 from testbench.protocols.base.rules import Address, Counting, MultiFrame, frames_of
 from testbench.protocols.base.safety_filter import Marker, SafetyFilter, common_marker
+from testbench.protocols.base.session import StateRules
 from testbench.protocols.base.values import with_plain
 from testbench.protocols.interface import FullProtocol
 from testbench.text import count, printable, short_hex
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
     from testbench.trace.listener import Listener
     from testbench.workers.protocol import Workload
 
-MALFORMED, ADDRESSED = 4, 5
+MALFORMED, ADDRESSED, STATE, POWER = 4, 5, 6, 7
 
 _LONGEST_UNDELIMITED = 510  # that a host finds by its checksum alone; twice what Modbus allows
 
@@ -69,6 +70,7 @@ class MessageProtocol(FullProtocol):
         has_ping: False for a device that answers no harmless request.
         address: The device's own, if it shares a bus.
         counting: How it counts requests, if it insists on their ids.
+        state: What earlier requests mean for later ones, as a description states it.
     """
 
     max_payload: int
@@ -84,6 +86,7 @@ class MessageProtocol(FullProtocol):
     has_ping: bool = True
     address: Address | None = None
     counting: Counting | None = None
+    state: StateRules = StateRules()
     clauses: Mapping[int, Clause] = MappingProxyType(CLAUSES)
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -325,10 +328,12 @@ class MessageProtocol(FullProtocol):
         from testbench.protocols.base.counting import CountingRig
         from testbench.protocols.base.pingless import PinglessRig
         from testbench.protocols.base.rig import MessageRig
+        from testbench.protocols.base.stateful import STATEFUL
 
         if may_call:
             raise UsageError(f"--call has no use with {self.name}: all but its destructive requests are sent")
         kind = PinglessRig if not self.has_ping else CountingRig if self.counting else MessageRig
+        kind = STATEFUL[kind] if self.state else kind
         may_write = unsafe or link.traits.disposable
         rig = kind(self if may_write else self.read_only, link, timeout, unsafe)
         rig.observed.withheld = () if may_write else tuple(self.writes)
@@ -341,8 +346,9 @@ class MessageProtocol(FullProtocol):
 
     def grammar(self) -> Grammar:
         from testbench.protocols.base.grammar import MessageGrammar
+        from testbench.protocols.base.sequences import SequenceGrammar
 
-        return MessageGrammar(self)
+        return (SequenceGrammar if self.state else MessageGrammar)(self)
 
     def client(self, link: Link, timeout: float) -> MessageClient:
         from testbench.protocols.base.client import MessageClient
@@ -353,6 +359,9 @@ class MessageProtocol(FullProtocol):
         from testbench.protocols.base.command import call
 
         return call(client, name, arguments)
+
+    def send_setup(self, client: MessageClient, before: str) -> None:
+        client.send_setup(before)
 
     @property
     def stated_buffer(self) -> int | None:

@@ -25,7 +25,7 @@ class Samples:
     harmless: The requests that are not destructive.
     answered: Those among them that have a reply.
     fields: Each field of those that a sender chooses, with its request's name. One inside an array or a
-        structure is named by its path, such as `points[0].raw`.
+        structure is named by its path, such as `points[0].raw`. A handle is not among them.
     carriers: Those among them that can fill a payload: the echoed first, since they prove the most.
     """
 
@@ -36,7 +36,10 @@ class Samples:
         self.harmless = [name for name, command in commands.items() if not command.destructive]
         self.answered = [name for name in self.harmless if commands[name].reply is not None]
         self.fields = [
-            (name, field) for name in self.harmless for field in nested_fields(commands[name].send)
+            (name, field)
+            for name in self.harmless
+            for field in nested_fields(commands[name].send)
+            if field.name not in protocol.state.uses.get(name, ())
         ]
         self.carriers = sorted(
             ((name, field) for name, field in self.fields if field.is_data),

@@ -1,9 +1,11 @@
 """A field's value as text."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from testbench.errors import UsageError
+from testbench.protocols.base.fields import Field
 from testbench.text import printable, short_hex
 
 _SHOWN = 24  # bytes of one value
@@ -35,3 +37,18 @@ def in_full(value: Any) -> str:
     if isinstance(value, Mapping | list | tuple | bool | None):
         return json.dumps(value, default=in_full, skipkeys=True)
     return value.hex() if isinstance(value, bytes) else str(value)
+
+
+def values_from_text(name: str, fields: Sequence[Field], arguments: Sequence[str]) -> dict[str, Any]:
+    """For the request `name`, from arguments that are each `FIELD=VALUE`. Raises `UsageError`."""
+    kinds, values = {field.name: field.kind for field in fields}, {}
+    for argument in arguments:
+        key, equals, text = argument.partition("=")
+        if not equals or key not in kinds:
+            usage = " ".join(f"{each}=VALUE" for each in kinds) or "no arguments"
+            raise UsageError(f"{argument!r} is not a field's value; {name} takes {usage}")
+        try:
+            values[key] = kinds[key].from_text(text)
+        except (ValueError, RecursionError) as error:
+            raise UsageError(f"{argument}: {error}") from None
+    return values

@@ -12,6 +12,7 @@ from testbench.links.transports.functions import restart_functions
 from testbench.links.transports.simulated import Simulated
 from testbench.protocols.base.fields import LARGEST_PAYLOAD, outside
 from testbench.protocols.base.message import Message, Role
+from testbench.protocols.base.session import Session
 from testbench.wire.frames import Direction, Frame, FrameEvent
 
 if TYPE_CHECKING:
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
 
 class MessageSimulator(Simulated):
     """It serves valid requests, refuses other messages with the protocol's first error, and drops the rest.
+
+    It follows a description's state: it reads back what was set, keeps what was saved through a reset, and
+    refuses a request that comes before one that it must be `after`.
 
     Args:
         protocol: What it speaks.
@@ -50,9 +54,14 @@ class MessageSimulator(Simulated):
                 f"the function {min(unknown)} is named after no request of {protocol.name}, which has"
                 f" {', '.join(protocol.requests)}. Start a helper's name with an underscore"
             )
+        self._session = Session(protocol.state)
         self.reset()
 
+    def forget_saved(self) -> None:
+        self._session.saved.clear()
+
     def reset(self) -> None:
+        self._session.restart()
         restart_functions(self.functions.values())
         self._decoder = self.protocol.framing.decoder(self.rx_buffer)
         self._output = bytearray()
@@ -104,10 +113,16 @@ class MessageSimulator(Simulated):
         """What it sends in answer to a sound frame."""
         request = self.protocol.read(payload, Direction.TO_DEVICE)
         command = self.protocol.requests.get(request.name) if request else None
-        if request is None or command is None or outside(command.send, request.fields):
+        if (
+            request is None
+            or command is None
+            or outside(command.send, request.fields)
+            or self._is_early(request)
+        ):
             error = self.protocol.refusal(payload)
             return [self._answering(request, error)] if error else []
         result = self._call(request) if request.name in self.functions else None
+        kept = {name: setting.value for name, setting in self._session.due(request).items()}
         messages = []
         for each in result if isinstance(result, list) else [result]:
             if isinstance(each, Message):
@@ -116,8 +131,13 @@ class MessageSimulator(Simulated):
                 kind = type(each).__name__
                 raise UsageError(f"the function {request.name} must return a dict of fields, not {kind}")
             elif command.reply is not None:
-                messages.append(self.protocol.reply(request, **each or {}))
+                messages.append(self.protocol.reply(request, **{**kept, **(each or {})}))
+        if self.protocol.state and not any(each.role is Role.ERROR for each in messages):
+            self._session.learn(request, next((each for each in messages if each.role is Role.REPLY), None))
         return messages
+
+    def _is_early(self, request: Message) -> bool:
+        return bool(self._session.missing_before(request.name))
 
     @staticmethod
     def _answering(request: Message | None, message: Message) -> Message:

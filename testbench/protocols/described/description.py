@@ -34,6 +34,7 @@ _KEYS = (
     "sequence",
     "address",
     "pipeline",
+    "setup",
     *SECTIONS,
 )
 
@@ -100,6 +101,7 @@ def _description(top: Table, source: Source, name: str) -> Description:
         numbering=read_sequence(top, shapes),
         address=read_address(top, shapes),
         pipeline=options.integer("pipeline", table.get("pipeline", 1), 1, _MOST_PIPELINED),
+        setup=table.get("setup", []),
         partial=options.flag("partial", table.get("partial", False)),
         refuses=options.flag("refuses", table.get("refuses", False)),
     )

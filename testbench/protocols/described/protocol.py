@@ -9,11 +9,12 @@ from typing import Any
 from testbench.errors import UsageError
 from testbench.protocols.base.fields import Field, free_fields, outside
 from testbench.protocols.base.message import Command, Message, Role
-from testbench.protocols.base.protocol import ADDRESSED, MessageProtocol
+from testbench.protocols.base.protocol import ADDRESSED, POWER, STATE, MessageProtocol
 from testbench.protocols.base.rules import Address, Counting, MultiFrame, Place, frames_of
 from testbench.protocols.base.safety_filter import Marker, marker_pattern
 from testbench.protocols.described.pairing import Numbering
 from testbench.protocols.described.shapes import INVALID, UNLISTED, Shape, whole_field
+from testbench.protocols.described.state import read_state
 from testbench.wire.frames import Direction
 from testbench.wire.framing import Framing
 from testbench.wire.markers import MarkerIndex
@@ -37,6 +38,7 @@ class Description:
     numbering: Numbering
     address: Address | None
     pipeline: int
+    setup: object  # as it was written: only the finished protocol can check it
     partial: bool
     refuses: bool  # for the requests that do not say
 
@@ -63,7 +65,9 @@ class DescribedProtocol(MessageProtocol):
         self.requests = {name: self._command(name) for name in requests}
         self.has_ping = "ping" in requests
         self.writes = [
-            name for name, entry in requests.items() if entry.get("writes") and not entry.get("destructive")
+            name
+            for name, entry in requests.items()
+            if (entry.get("writes") or entry.get("saves")) and not entry.get("destructive")
         ]
         self.refuses = {name for name, entry in requests.items() if entry.get("refuses", description.refuses)}
         self.errors = [self._plain_error(shape) for shape in errors]
@@ -76,6 +80,11 @@ class DescribedProtocol(MessageProtocol):
             if not place.mask:
                 raise UsageError(f"sequence.start: {self.sequence} must have one fixed place in all requests")
             self.counting = Counting(start, place)
+        self.state = read_state(description.setup, requests, self)
+        if self.state:
+            self.clauses = {**self.clauses, STATE: Clause("Order and state")}
+        if self.state.saves:
+            self.clauses = {**self.clauses, POWER: Clause("Saves, whenever the power fails")}
 
     def _sort_shapes(self, shapes: Sequence[Shape]) -> None:
         self._shapes: dict[tuple[Role, str], list[Shape]] = {}  # the frames of each message

@@ -20,8 +20,9 @@ INVALID, UNLISTED, UNAVAILABLE = MEANINGS = "invalid", "unlisted", "unavailable"
 
 _MOST_MESSAGES = 512
 _MOST_FRAMES = 16  # of one reply
+_STATE_KEYS = "after", "uses", "reads_back", "saves"
 _KEYS = {
-    Role.REQUEST: ("send", "reply", "destructive", "writes", "refuses", *MESSAGE_KEYS),
+    Role.REQUEST: ("send", "reply", "destructive", "writes", "refuses", *_STATE_KEYS, *MESSAGE_KEYS),
     Role.ERROR: ("reply", "means", "echoes", "checksum_extra"),
     Role.EVENT: ("reply", "checksum_extra"),
 }
@@ -94,6 +95,8 @@ def _check_options(shape: Shape) -> None:
             kind = {"destructive": "a destructive request", "writes": "a request that writes"}.get(flag)
             if kind:
                 raise UsageError(f"{key}.send: {kind} needs fixed bytes to be known by")
+    if entry.get("saves") and not shape.layout.marker:
+        raise UsageError(f"{key}.send: a request that saves needs fixed bytes to be known by")
     if entry.get("means", INVALID) not in MEANINGS:
         raise options.wrong(f"{key}.means", f'"{INVALID}", "{UNLISTED}" or "{UNAVAILABLE}"', entry["means"])
     if "echoes" in entry and not whole_field(shape, entry["echoes"]):

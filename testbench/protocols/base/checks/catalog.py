@@ -3,13 +3,24 @@
 from dataclasses import replace
 
 from testbench.checks.check import Check
-from testbench.protocols.base.checks import addresses, capacity, damage, malformed, properties, valid
+from testbench.protocols.base.checks import (
+    addresses,
+    any_sequence,
+    capacity,
+    damage,
+    malformed,
+    power_cut,
+    properties,
+    state,
+    valid,
+)
 from testbench.protocols.base.protocol import MessageProtocol
 from testbench.wire.damage import DamageKind
 from testbench.wire.frames import Direction
 
 _MODULES = valid, capacity, damage, malformed, addresses, properties
 CHECKS = [check for module in _MODULES for check in module.CHECKS]
+STATE_CHECKS = [*state.CHECKS, *any_sequence.CHECKS, *power_cut.CHECKS]
 
 # With no ping, only an emulator can judge: by a crash, a hang or a restart. These checks can do with that.
 _SURVIVED = {
@@ -28,6 +39,8 @@ _SURVIVED = {
     "wrong-size": "a request that ends early, or goes on after its last field",
     "out-of-range": "a value outside its range, or a length that is not its data's",
     "unknown-request": "a request that the description does not list",
+    "out-of-order": "a request with no setup, too early, twice, or with a wrong handle",
+    "any-sequence": "any run of requests, in order or not",
     "any-request": "any run of valid requests",
     "any-damage": "whatever a line does to a frame",
     "any-message": "a request with any bytes changed, lost or added",
@@ -35,7 +48,7 @@ _SURVIVED = {
 
 
 def checks_for(protocol: MessageProtocol) -> list[Check]:
-    """All but those of a thing that the framing does not have, the gentlest first."""
+    """All but those of a thing that the protocol does not have, the gentlest first."""
     framing = protocol.framing
     has_length = DamageKind.LENGTH in framing.damage_kinds
     suits = {
@@ -53,8 +66,13 @@ def checks_for(protocol: MessageProtocol) -> list[Check]:
         "invalid-escape": DamageKind.ESCAPE in framing.damage_kinds,
         "other-stations": protocol.address,
         "broadcast": protocol.address and protocol.address.broadcast is not None,
+        "out-of-order": protocol.state.has_order,
+        "read-back": protocol.state.read_backs,
+        "refusal-changes-nothing": protocol.state.read_backs,
+        "any-sequence": protocol.state,
+        "power-cut": protocol.state.saves,
     }
-    checks = [check for check in CHECKS if suits.get(check.name, True)]
+    checks = [check for check in (*CHECKS, *STATE_CHECKS) if suits.get(check.name, True)]
     if not protocol.has_ping:
         checks = [
             replace(check, summary=f"The firmware survives {_SURVIVED[check.name]}.")

@@ -34,7 +34,7 @@ def _data(
     return st.lists(one, min_size=least, max_size=most).map(bytes)
 
 
-class _Draws(Draws):
+class HypothesisDraws(Draws):
     """Hypothesis makes each choice, and so can shrink it."""
 
     def __init__(self, protocol: MessageProtocol, draw: st.DrawFn) -> None:
@@ -60,13 +60,17 @@ class _Draws(Draws):
         return self._draw(st.booleans())
 
 
-def _requests(rig: MessageRig) -> st.SearchStrategy[Message]:
+def valid_requests(rig: MessageRig, names: Sequence[str] = ()) -> st.SearchStrategy[Message]:
+    """Of those `names`, or else of any that is not destructive."""
     protocol, samples = rig.protocol, rig.samples
 
     @st.composite
     def request(draw: st.DrawFn) -> Message:
-        name = draw(st.sampled_from(samples.harmless))
-        values = drawn(protocol.requests[name].send, _Draws(protocol, draw), protocol.max_payload // 2)
+        name = draw(st.sampled_from(names or samples.harmless))
+        values = drawn(
+            protocol.requests[name].send, HypothesisDraws(protocol, draw), protocol.max_payload // 2
+        )
+        values |= {field: use.plain for field, use in protocol.state.uses.get(name, {}).items()}
         try:
             protocol.encode(result := samples.request(name, **values))
         except UsageError:  # a computed field cannot hold what these values make it
@@ -76,7 +80,7 @@ def _requests(rig: MessageRig) -> st.SearchStrategy[Message]:
     return request()
 
 
-def _for_all(
+def for_all(
     rig: MessageRig, effort: Effort, example: Callable[..., object], *strategies: st.SearchStrategy[Any]
 ) -> None:
     """Raises `Skip` if no example could be sent."""
@@ -100,7 +104,7 @@ def any_request(rig: MessageRig, effort: Effort) -> None:
                 rig.ask(request, split=split)
         rig.ask(rig.samples.ping())
 
-    _for_all(rig, effort, example, st.lists(_requests(rig), min_size=1, max_size=3), st.integers(0, 20))
+    for_all(rig, effort, example, st.lists(valid_requests(rig), min_size=1, max_size=3), st.integers(0, 20))
 
 
 @CHECKS.add_property(clause=BUFFER, risk=Risk.OVERFLOW, traffic=600)
@@ -121,7 +125,7 @@ def any_size(rig: MessageRig, effort: Effort) -> None:
     sizes = (
         st.integers(1, largest) | st.integers(max(1, largest - 8), largest + 8) | st.integers(1, 2 * largest)
     )
-    _for_all(rig, effort, example, sizes, _data(rig.protocol, 1, 12, is_text))
+    for_all(rig, effort, example, sizes, _data(rig.protocol, 1, 12, is_text))
 
 
 @CHECKS.add_property(clause=DAMAGE, risk=Risk.OVERFLOW, traffic=200)
@@ -135,7 +139,7 @@ def any_damage(rig: MessageRig, effort: Effort) -> None:
 
     kinds = *rig.protocol.framing.damage_kinds, *LINE_DAMAGE
     damages = st.lists(st.one_of([*map(damage, kinds)]), min_size=1, max_size=3)
-    _for_all(rig, effort, lambda request, done: rig.ask(request, *done), _requests(rig), damages)
+    for_all(rig, effort, lambda request, done: rig.ask(request, *done), valid_requests(rig), damages)
 
 
 @CHECKS.add_property(clause=MALFORMED, risk=Risk.MALFORMED, traffic=200)
@@ -150,4 +154,4 @@ def any_message(rig: MessageRig, effort: Effort) -> None:
         rig.send(bytes(payload))
 
     changes = st.lists(st.tuples(st.integers(0, 60), st.integers(1, 255)), max_size=2)
-    _for_all(rig, effort, example, _requests(rig), changes, st.integers(0, 4), _data(rig.protocol, 0, 8))
+    for_all(rig, effort, example, valid_requests(rig), changes, st.integers(0, 4), _data(rig.protocol, 0, 8))
