@@ -1,6 +1,6 @@
 import argparse
 
-from benchmarks import bugs, described, emulator, framings, previous, scaling, sound, speed
+from benchmarks import bugs, described, emulator, framings, previous, scaling, sound, speed, state
 
 PARTS = {
     "speed": speed.main,
@@ -11,6 +11,7 @@ PARTS = {
     "previous": previous.main,
     "bugs": bugs.main,
     "boofuzz": bugs.by_boofuzz,
+    "state": state.main,
     "sound": sound.main,
 }
 

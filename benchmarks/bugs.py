@@ -31,19 +31,19 @@ GROUPS = {
 }
 
 
-def _hunts(bugs, guided, limit):
+def hunts(bugs, guided, limit):
     """For each seed, what `planted.hunt` has found."""
     for seed in SEEDS:
         with tempfile.TemporaryDirectory() as out:
             yield planted.hunt(bugs, out, seed, guided, lambda seconds, _: seconds > limit)[1]
 
 
-def _cell(name, hunts, limit):
-    seconds = [round(found[name][0], 1) for found in hunts if name in found]
-    if (misses := len(hunts) - len(seconds)) == 0:
+def cell(name, runs, limit):
+    seconds = [round(found[name][0], 1) for found in runs if name in found]
+    if (misses := len(runs) - len(seconds)) == 0:
         return spread(seconds)
-    if misses > len(hunts) // 2:
-        return f"{misses} of {len(hunts)} missed in {limit:g}"
+    if misses > len(runs) // 2:
+        return f"{misses} of {len(runs)} missed in {limit:g}"
     return f"{statistics.median(seconds + [float('inf')] * misses):g}, {misses} missed in {limit:g}"
 
 
@@ -53,10 +53,10 @@ def main(wanted):
     for group, firmwares in GROUPS.items():
         for bugs in firmwares:
             if any(wanted(f"{group} {name}") for name in bugs):
-                guided, unguided = list(_hunts(bugs, True, LIMIT)), list(_hunts(bugs, False, UNGUIDED_LIMIT))
+                guided, unguided = list(hunts(bugs, True, LIMIT)), list(hunts(bugs, False, UNGUIDED_LIMIT))
                 for name in bugs:
                     sizes = [len(found[name][1].finding.case) for found in guided + unguided if name in found]
-                    cells = _cell(name, guided, LIMIT), _cell(name, unguided, UNGUIDED_LIMIT)
+                    cells = cell(name, guided, LIMIT), cell(name, unguided, UNGUIDED_LIMIT)
                     row(group, f"`{name}`", *cells, max(sizes, default=""))
 
 

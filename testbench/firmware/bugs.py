@@ -6,6 +6,7 @@ by its text alone, so its header needs no line numbers and survives edits elsewh
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 from testbench.errors import UsageError
 from testbench.firmware.toolchain import STUBS, BuildError
@@ -16,13 +17,14 @@ class Bug:
     name: str
     description: str
     diff: str
+    root: Path = STUBS  # of the sources that it changes
 
     def patched_sources(self) -> dict[str, str]:
-        """The new text of each file that it changes, by its path in `firmware_stubs/`."""
+        """The new text of each file that it changes, by its path in `root`."""
         sources = {}
         _, *parts = re.split(r"(?m)^--- a/(.+)\n\+\+\+ .+\n", self.diff)
         for path, hunks in zip(parts[::2], parts[1::2], strict=True):
-            text = (STUBS / path).read_text(encoding="utf-8")
+            text = (self.root / path).read_text(encoding="utf-8")
             for hunk in re.split(r"(?m)^@@.*\n", hunks)[1:]:
                 old, new = _side(hunk, without="+"), _side(hunk, without="-")
                 if text.count(old) != 1:
@@ -36,12 +38,12 @@ def _side(hunk: str, without: str) -> str:
     return "".join(f"{line[1:]}\n" for line in hunk.splitlines() if not line.startswith(without))
 
 
-def bugs() -> dict[str, Bug]:
-    """Every bug, by name."""
+def bugs(root: Path = STUBS) -> dict[str, Bug]:
+    """Every bug of the sources in that folder, by name."""
     found = {}
-    for path in sorted((STUBS / "bugs").glob("*.patch")):
+    for path in sorted((root / "bugs").glob("*.patch")):
         description, _, diff = path.read_text(encoding="utf-8").partition("\n")
-        found[path.stem] = Bug(path.stem, description, diff)
+        found[path.stem] = Bug(path.stem, description, diff, root)
     return found
 
 
