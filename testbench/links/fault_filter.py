@@ -32,6 +32,8 @@ class FaultFilter:
 
     def prepare(self, data: bytes) -> None:
         """`data` is what the link is given next, in any number of writes."""
+        if not self._open and self._link.foresee(data) is data:  # the link injects no faults
+            return
         arriving = self._arriving(data)
         # Where silence ends a frame, only a pause makes it certain whether the device still holds one.
         if self._open and (self._framing.idle_gap or not self._is_harmless(self._open + arriving, data)):

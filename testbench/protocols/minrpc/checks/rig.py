@@ -171,7 +171,7 @@ class MinRpcRig(Rig):
         return reply
 
     def wrap(self, body: bytes) -> bytes:
-        return session.encode_request(self.framed.session, body)
+        return session.encode_normal(self.framed.session, body)
 
     def frame(self, body: bytes, damages: Sequence[Damage] = ()) -> bytes:
         if not damages:

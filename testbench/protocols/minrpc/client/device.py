@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Any, Self, get_args
+from typing import Any, Self, cast, get_args
 
 import numpy as np
 import numpy.typing as npt
@@ -214,7 +214,8 @@ class Device:
 
         It is how a `Function` reaches its device; call the `Function` itself.
         """
-        packet = Call(handle, tuple([arg if type(arg) in _VALUE_TYPES else self._value(arg) for arg in args]))
+        plain = _VALUE_TYPES.issuperset(map(type, args))
+        packet = Call(handle, tuple(args if plain else map(self._value, args)))
         if self.interceptor:
             return self.interceptor(function, args, lambda: self._result(packet, args, timeout))
         return self._result(packet, args, timeout)
@@ -223,6 +224,8 @@ class Device:
         reply = self.request(packet, timeout)
         assert isinstance(reply, Result)
         value = reply.value
+        if isinstance(value, (int, float)):  # the commonest, and a check that fails is the slow kind
+            return value
         if isinstance(value, (FunctionRef, ModuleRef, ObjectRef, OwnedTensor)):
             return self._adopt(value)
         if isinstance(value, TensorRef):  # with no owner, it can only be one of the arguments
@@ -230,6 +233,8 @@ class Device:
         return value
 
     def _value(self, arg: Any) -> Value:
+        if type(arg) in _VALUE_TYPES:
+            return cast(Value, arg)
         match arg:
             case Remote():
                 return arg.ref_for(self)

@@ -122,19 +122,21 @@ class FramedChannel(Channel, Requester):
         # Until a right reply has come, there is no session: after any error the next request starts anew.
         current, self.session = self.session, NO_SESSION
         self.forget()
-        frame = encode_frame(session.encode_request(current, body))
+        header = session.encode_normal(current, b"")  # the reply's too
+        frame = encode_frame(header + body)
         reply_size = request.size if type(request) is CopyFrom else len(frame)
         deadline = self.deadline(timeout, len(frame), 2 * reply_size)
         self.send(frame, deadline)
-        while message := self._next_message(deadline):
-            if message.kind == _TERMINATE:
+        while (payload := self.receive(deadline)) is not None:
+            if payload[:HEADER_SIZE] == header:
+                reply = self._decode(request, payload[HEADER_SIZE:])
+                self.session = current
+                if len(frame) > self._longest_answered:
+                    self._longest_answered = len(frame)
+                return reply
+            if self.is_restart(payload):
                 self.boots += 1
                 raise DeviceReset(f"the device reset during {self.describe(request)}", self.evidence())
-            if message.session == current and message.kind == NORMAL:
-                reply = self._decode(request, message.body)
-                self.session = current
-                self._longest_answered = max(self._longest_answered, len(frame))
-                return reply
         raise self._timeout_error(request, frame, deadline, timeout)
 
     def _timeout_error(

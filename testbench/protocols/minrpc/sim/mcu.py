@@ -168,7 +168,7 @@ class Simulator(Simulated):
             body = CLASSIC.encode(reply)
         except UsageError as error:  # a user's function returned an integer past 64 bits, say
             body = CLASSIC.encode(Raised(str(error)))
-        self._send(Message(self._session, session.NORMAL, body))
+        self._output.append(encode_frame(session.encode_normal(self._session, body)))
 
     def _send(self, message: Message) -> None:
         self._output.append(encode_frame(message.encode()))

@@ -3,7 +3,7 @@
 import random
 import struct
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, get_args
 
 import numpy as np
@@ -90,9 +90,9 @@ class Runtime:
 
     def serve(self, request: Packet) -> Reply | None:
         try:
+            if type(request) is Call:  # by far the commonest, and a match is slow
+                return self._call(request)
             match request:
-                case Call():
-                    return self._call(request)
                 case CopyTo():
                     self._memory(request.tensor, len(request.data))[:] = request.data
                     return VOID
@@ -235,10 +235,14 @@ class Runtime:
 
         def native(*values: Value) -> Value | OwnedTensor:
             try:
-                args = [self._view(value) if isinstance(value, TensorRef) else value for value in values]
-                result = self.functions[name](*args)
+                args: Sequence[Any] = values
+                if TensorRef in map(type, values):
+                    args = [self._view(value) if type(value) is TensorRef else value for value in values]
+                result: Value = self.functions[name](*args)
                 if not keep_result:
                     return None
+                if type(result) in _VALUE_TYPES:
+                    return result
                 if isinstance(result, np.ndarray):
                     given = (value for value, arg in zip(values, args, strict=True) if arg is result)
                     return next(given, None) or self._own(result)

@@ -1,8 +1,10 @@
 """The dialect of microTVM, and of TVM up to 0.20: a sequence has all its type codes first."""
 
+import itertools
 import struct
 from collections.abc import Sequence
 from types import NoneType
+from typing import cast
 
 from testbench.protocols.minrpc.wire import fields
 from testbench.protocols.minrpc.wire.codec import Dialect
@@ -25,6 +27,7 @@ from testbench.protocols.minrpc.wire.values import (
     ObjectRef,
     OwnedTensor,
     Place,
+    Reference,
     TensorRef,
     UInt,
     Value,
@@ -62,6 +65,19 @@ TYPE_CODES = {kind: code for code, kind, _, _ in _TYPES}
 _READERS = {code: read for code, _, read, _ in _TYPES}
 _WRITERS = {kind: (I32.pack(code), write) for code, kind, _, write in _TYPES}
 
+# Most sequences are a few numbers, and one struct reads or writes all of those. Their head is the count and
+# the type codes.
+_FORMATS: dict[type, str] = {int: "q", float: "d"}
+_NUMBERS_BY_TYPES = {
+    kinds: (
+        struct.pack(f"<{1 + count}i", count, *(TYPE_CODES[kind] for kind in kinds)),
+        struct.Struct("<" + "".join(_FORMATS[kind] for kind in kinds)),
+    )
+    for count in range(5)
+    for kinds in itertools.product(_FORMATS, repeat=count)
+}
+_NUMBERS_BY_HEAD = dict(_NUMBERS_BY_TYPES.values())
+
 # A result of these kinds travels as an opaque handle, which its tag explains.
 _BY_TAG: dict[int, type[ObjectRef | ModuleRef | FunctionRef]] = {
     TYPE_CODES[kind]: kind for kind in (ObjectRef, ModuleRef, FunctionRef)
@@ -72,6 +88,9 @@ class Classic(Dialect):
     name = "classic"
 
     def _write_sequence(self, values: Sequence[Value]) -> bytes:
+        if numbers := _NUMBERS_BY_TYPES.get(tuple(map(type, values))):
+            head, layout = numbers
+            return head + layout.pack(*values)
         codes, parts = [I32.pack(len(values))], []
         for value in values:
             code, write = _WRITERS[type(value)]
@@ -80,6 +99,9 @@ class Classic(Dialect):
         return b"".join(codes + parts)
 
     def _read_sequence(self, data: bytes, at: int) -> tuple[tuple[Value, ...], int]:
+        start = at + 4 + 4 * I32.unpack_from(data, at)[0]
+        if start > at and (numbers := _NUMBERS_BY_HEAD.get(data[at:start])):
+            return numbers.unpack_from(data, start), start + numbers.size
         count, at = fields.read_count(data, at)
         layout = _SHORT_CODE_LISTS[count] if count < len(_SHORT_CODE_LISTS) else struct.Struct(f"<{count}i")
         codes = layout.unpack_from(data, at)
@@ -96,14 +118,15 @@ class Classic(Dialect):
         value = result.value
         if isinstance(value, OwnedTensor):
             return int(HandleKind.TENSOR), value.tensor, Handle(value.owner)
-        if isinstance(value, (ObjectRef, ModuleRef, FunctionRef)):
-            return TYPE_CODES[type(value)], Handle(value.handle)
-        return TYPE_CODES[type(value)], value
+        tag = TYPE_CODES[type(value)]
+        if tag in _BY_TAG:
+            return tag, Handle(cast(Reference, value).handle)
+        return tag, value
 
     def _untag(self, tag: int, values: tuple[Value, ...]) -> Result | None:
+        if len(values) == 1 and TYPE_CODES[type(values[0])] == tag and tag not in _BY_TAG:
+            return Result(values[0])
         match values:
-            case (value,) if TYPE_CODES[type(value)] == tag and tag not in _BY_TAG:
-                return Result(value)
             case (Handle(handle),) if tag in _BY_TAG:
                 return Result(_BY_TAG[tag](handle))
             case (TensorRef() as tensor, Handle(owner)) if tag == HandleKind.TENSOR:

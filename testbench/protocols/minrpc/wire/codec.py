@@ -28,6 +28,7 @@ from testbench.protocols.minrpc.wire.packets import (
 from testbench.protocols.minrpc.wire.values import TensorRef, Value
 
 HEAD = struct.Struct("<Qi")  # the length of what follows, and the code
+_CALL, _RETURN = int(Call.code), int(Return.code)  # an enum's member compares slowly
 
 
 class Dialect(ABC):
@@ -71,11 +72,12 @@ class Dialect(ABC):
         return HEAD.pack(len(body) + 4, packet.code) + body
 
     def _write_body(self, packet: Packet) -> bytes:
+        # The two commonest come first, since each case of a match takes several times as long.
+        if type(packet) is Call:
+            return U64.pack(packet.function) + self._write_sequence(packet.args)
+        if type(packet) is Result:
+            return self._write_sequence(self._tag(packet))
         match packet:
-            case Call():
-                return U64.pack(packet.function) + self._write_sequence(packet.args)
-            case Result():
-                return self._write_sequence(self._tag(packet))
             case Return():
                 return self._write_sequence((packet.value,))
             case Syscall():
@@ -112,10 +114,10 @@ class Dialect(ABC):
         return packet
 
     def _read_body(self, code: int, data: bytes, at: int) -> tuple[Packet, int]:
-        if code == Call.code:
+        if code == _CALL:
             args, end = self._read_sequence(data, at + 8)
             return Call(U64.unpack_from(data, at)[0], args), end
-        if code == Return.code:
+        if code == _RETURN:
             values, end = self._read_sequence(data, at)
             return self._return(values), end
         if code > CopyAck.code:

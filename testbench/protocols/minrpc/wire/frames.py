@@ -1,6 +1,7 @@
 """Frames: `ff fd`, a u32 length, the payload, a CRC. Every `ff` after the start is sent twice."""
 
 import re
+import struct
 from enum import Enum, auto
 
 from fastcrc.crc16 import ibm_3740 as crc16
@@ -15,6 +16,7 @@ OVERHEAD = 8  # start, length and CRC
 
 DEFAULT_BUFFER = 65536
 
+_HEAD, _LENGTH, _CRC = struct.Struct("<2sI"), struct.Struct("<I"), struct.Struct("<H")
 _ESCAPES = re.compile(rb"\xff(?:(\xff)|\xfe)")
 
 
@@ -23,16 +25,17 @@ def escape(data: bytes) -> bytes:
 
 
 def encode_frame(payload: bytes) -> bytes:
-    head = START + escape(len(payload).to_bytes(4, "little") + payload)
-    return head + escape(crc16(head).to_bytes(2, "little"))
+    head = START + escape(_LENGTH.pack(len(payload)) + payload)
+    crc = _CRC.pack(crc16(head))
+    return head + (escape(crc) if 255 in crc else crc)
 
 
 def _unescape(wire: bytes) -> tuple[bytes, int]:
     """What `wire` holds up to its first `ff` that is no escape or padding, and how many bytes that took."""
-    # Where escapes are few, as in most tensors, a split is three times faster than replacing pairs.
-    pieces = wire.split(b"\xff", len(wire) // 64)
-    if len(pieces) % 2 and 255 not in pieces[-1] and not any(pieces[1::2]):
-        return b"\xff".join(pieces[::2]), len(wire)
+    # Where escapes are few, as in most tensors, a split is faster than counting and replacing pairs.
+    pieces = wire.split(b"\xff\xff", len(wire) // 128)
+    if 255 not in b"".join(pieces):
+        return b"\xff".join(pieces), len(wire)
     marks = wire.count(255)
     if marks == len(wire):  # erased flash, and tensors of -1
         return wire[: marks // 2], marks & ~1
@@ -105,6 +108,10 @@ class Deframer(Decoder):
     def feed(self, data: bytes) -> list[FrameEvent]:
         if self._held:
             data, self._held = self._held + data, b""
+        # Most reads are one frame.
+        if self._field is _NO_FIELD and not self._noise and (frame := self._plain_frame(data)):
+            self._start = self._offset = self._offset + frame.size
+            return [frame]
         events: list[FrameEvent] = []
         at, end = 0, len(data)
         while at < end:
@@ -140,21 +147,28 @@ class Deframer(Decoder):
             self._end_noise(events)
 
         # Most frames come whole and hold no escape, and need none of the bookkeeping below.
-        length = int.from_bytes(data[at + 2 : at + 6], "little")
-        end = at + length + OVERHEAD
-        if (
-            end <= len(data)
-            and length <= self.capacity
-            and data.find(255, at + 2, end) < 0
-            and crc16(data[at : end - 2]) == data[end - 2] | data[end - 1] << 8
-        ):
-            events.append(Frame(self._offset, end - at, data[at + 6 : end - 2]))
-            self._start = self._offset + end - at
-            return end - at
+        end = at + int.from_bytes(data[at + 2 : at + 6], "little") + OVERHEAD
+        is_plain = end <= len(data) and data.find(255, at + 2, end) < 0
+        if is_plain and (frame := self._plain_frame(data[at:end])):
+            events.append(frame)
+            self._start = self._offset + frame.size
+            return frame.size
 
         self._field, self._missing, self._digits = _Field.LENGTH, 4, b""
         self._length, self._received, self._crc = None, 0, crc16(START)
         return len(START)
+
+    def _plain_frame(self, wire: bytes) -> Frame | None:
+        """The frame, if `wire` is just one, which is sound, fits the buffer and holds no escape."""
+        size = len(wire)
+        if (
+            0 <= size - OVERHEAD <= self.capacity
+            and _HEAD.unpack_from(wire) == (START, size - OVERHEAD)
+            and 255 not in wire[2:]
+            and crc16(wire[:-2]) == wire[-2] | wire[-1] << 8
+        ):
+            return Frame(self._offset, size, wire[6:-2])
+        return None
 
     def _end_noise(self, events: list[FrameEvent]) -> None:
         if self._noise:
@@ -180,7 +194,8 @@ class Deframer(Decoder):
             self._crc = crc16(wire[:used], self._crc)
         if self._field is _Field.PAYLOAD:
             kept = plain[: max(0, self.capacity - self._received)]
-            self._buffer[self._received : self._received + len(kept)] = kept
+            # Without the view, a bytearray copies what it is given twice.
+            memoryview(self._buffer)[self._received : self._received + len(kept)] = kept
             self._received += len(plain)
         else:
             self._digits += plain

@@ -184,11 +184,11 @@ def expects_reply(request: Request) -> bool:
 
 def is_reply_to(request: Request, reply: Packet) -> bool:
     """Whether `reply` is of a kind that can answer `request`. An Exception can answer any."""
+    if type(reply) is Raised:
+        return True
+    if type(request) is Call:
+        return type(reply) is Result
     match request:
-        case _ if isinstance(reply, Raised):
-            return True
-        case Call():
-            return isinstance(reply, Result)
         case CopyFrom():
             return isinstance(reply, CopyAck) and len(reply.data) == request.size
         case InitServer():

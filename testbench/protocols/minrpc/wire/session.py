@@ -46,7 +46,7 @@ class Message(NamedTuple):
 TERMINATE = Message(NO_SESSION, Kind.TERMINATE)
 
 
-def encode_request(session: int, packet: bytes) -> bytes:
+def encode_normal(session: int, packet: bytes) -> bytes:
     """The bytes of a normal `Message`, without the time that it takes to make one."""
     return _HEADER.pack(session, NORMAL) + packet
 
