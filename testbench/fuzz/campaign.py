@@ -9,9 +9,9 @@ import pickle
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from testbench.checks.observed import Observed
 from testbench.errors import UsageError
 from testbench.files import write_atomically
 from testbench.fuzz.case_runner import CaseRunner
+from testbench.fuzz.cause import Identity
 from testbench.fuzz.fuzzer import Discovery, Fuzzer, Plan
 from testbench.targets.target import Target
 from testbench.wire.loader import load_protocol
@@ -173,12 +174,9 @@ class _FuzzJob:
         self._links.close()
 
 
-def _total(jobs: list[_FuzzJob], failed: set[int], protocol: WireProtocol) -> Progress:
-    total = Progress(done=True)
-    for index, job in enumerate(jobs):
-        if not job.progress_file.exists():
-            continue
-        part = _unpickled(job.progress_file.read_bytes(), protocol)
+def _total(parts: dict[int, Progress], failed: set[int], before: dict[str, Discovery]) -> Progress:
+    total = Progress(done=True, discoveries=dict(before), found_at=dict.fromkeys(before, 0.0))
+    for index, part in parts.items():
         total.cases += part.cases
         total.short_cases += part.short_cases
         total.seconds, total.corpus = max(total.seconds, part.seconds), max(total.corpus, part.corpus)
@@ -206,6 +204,16 @@ class Campaign:
         self.history: list[tuple[float, int, int]] = []  # seconds, cases and blocks, whenever coverage rose
         self.failures: list[WorkerFailure] = []  # of workers
         self._protocol = load_protocol(settings.target.protocol)
+        self._before: dict[str, Discovery] = {}
+
+    def accept(self, known: frozenset[Identity]) -> None:
+        """Before the search: such failures are no findings."""
+        self.settings = replace(self.settings, plan=replace(self.settings.plan, accepted=known))
+
+    def add(self, discovery: Discovery) -> None:
+        """Before the search: a finding that was made in another way."""
+        if self._before.setdefault(discovery.finding.cause, discovery) is discovery:
+            discovery.finding.write(self.settings.plan.findings)
 
     def epochs(self) -> Generator[Progress, None, None]:
         """However it ends, Ctrl-C included, `progress` then has all that the workers found."""
@@ -221,10 +229,27 @@ class Campaign:
                         self._gather(jobs, pool)
                         yield self.progress
             finally:
-                self._gather(jobs, pool)
+                self._drop_duplicates(self._gather(jobs, pool).values())
 
-    def _gather(self, jobs: list[_FuzzJob], pool: Pool) -> None:
+    def _drop_duplicates(self, parts: Iterable[Progress]) -> None:
+        """Each worker has written its own file for a cause. The one that is reported stays."""
+        folder = self.settings.plan.findings
+        found = [discovery.finding for part in parts for discovery in part.discoveries.values()]
+        for finding in found:
+            reported = self.progress.discoveries[finding.cause].finding
+            # It is written again, as another worker may have had the same file, and replaced it.
+            if finding is not reported and reported.write(folder).name != finding.file_name:
+                (folder / finding.file_name).unlink(missing_ok=True)
+
+    def _gather(self, jobs: list[_FuzzJob], pool: Pool) -> dict[int, Progress]:
+        """Returns the progress of each worker that has told any."""
         self.failures = pool.failures
-        progress = self.progress = _total(jobs, {failure.worker for failure in self.failures}, self._protocol)
+        parts = {
+            index: _unpickled(job.progress_file.read_bytes(), self._protocol)
+            for index, job in enumerate(jobs)
+            if job.progress_file.exists()
+        }
+        progress = self.progress = _total(parts, {failure.worker for failure in self.failures}, self._before)
         if progress.coverage and (not self.history or self.history[-1][2] < len(progress.coverage)):
             self.history.append((progress.seconds, progress.cases, len(progress.coverage)))
+        return parts

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Collection
+from pathlib import PureWindowsPath
+from typing import NamedTuple
 
 from testbench.checks.failure import Failure, Symptom
 from testbench.errors import StopKind
@@ -51,7 +53,7 @@ def site(failure: Failure) -> str:
     return f"{what} in {telling}" if telling else f"{what} with no known caller"
 
 
-def _is_located(failure: Failure) -> bool:
+def is_located(failure: Failure) -> bool:
     """A main loop that aborts at any error does not say which it was, nor does firmware with no symbols."""
     stop = failure.evidence.stop
     has_names = stop is not None and any(place.function for place in stop.chain)
@@ -62,7 +64,7 @@ def _is_located(failure: Failure) -> bool:
 
 def cause(failure: Failure, setting: Collection[str]) -> str:
     """For a shrunk case, a name that is the same for one bug: its site, or else what it took to show it."""
-    if _is_located(failure):
+    if is_located(failure):
         return site(failure)
     topics = list(dict.fromkeys(step.topic for step in failure.steps))
     telling = [topic for topic in topics if topic not in setting]
@@ -79,9 +81,36 @@ def cause(failure: Failure, setting: Collection[str]) -> str:
     return f"{what} after {', '.join(telling or sorted(topics))}"
 
 
+class Identity(NamedTuple):
+    """Tells one bug from another more finely than a cause does, but only within one build."""
+
+    cause: str
+    place: str  # such as "at node.c:41"; empty if one bug may show at many
+
+
+def place(failure: Failure) -> str:
+    """Where in the function of its site the firmware crashed, or called one that does not return."""
+    stop = failure.evidence.stop
+    if stop is None or failure.culprit or not is_located(failure):
+        return ""
+    for depth, call in enumerate(stop.chain):
+        # A loop is caught at any of its lines.
+        if site(failure).endswith(f" in {call.function}") and (stop.crashed or depth):
+            if call.file and call.line:
+                return f"at {PureWindowsPath(call.file).name}:{call.line}"
+            return f"at {call.address:#010x}"
+        if call.function and not _COMMON_END.fullmatch(_words(call.function)):
+            break
+    return ""
+
+
+def identity(failure: Failure, setting: Collection[str]) -> Identity:
+    return Identity(cause(failure, setting), place(failure))
+
+
 def likeness(failure: Failure, setting: Collection[str]) -> tuple[str, ...]:
     """Of a case that is not shrunk yet: failures that share this probably share their cause."""
-    if _is_located(failure):
+    if is_located(failure):
         return (site(failure),)
     unusual = [step.topic for step in failure.steps if step.topic not in setting]
     return site(failure), *unusual[-1:], *(step.topic for step in failure.steps[-1:])

@@ -5,10 +5,11 @@ import json
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+from testbench.checks.failure import Failure
 from testbench.errors import UsageError
 from testbench.files import read_text, write_atomically
 from testbench.fuzz.case import MAX_STRETCH, Action, Case, Fill, Timing, is_timed
@@ -39,19 +40,11 @@ class Finding:
     buffer: int | None = None  # the receive buffer of the device that it was found on
     protocol: WireProtocol = field(default_factory=load_protocol, compare=False)
 
-    def _actions(self) -> list[dict[str, Any]]:
-        grammar = FuzzProtocol.of(self.protocol).grammar()
-        return [_entry(action, grammar) for action in self.case]
+    def failing_as(self, cause: str, failure: Failure) -> Self:
+        """The same case, with that as what became of it."""
+        return replace(self, cause=cause, clause=failure.clause, report=tuple(failure.lines(registers=False)))
 
-    @property
-    def file_name(self) -> str:
-        """The same for one cause, or in a corpus for one case, whoever writes it."""
-        key = self.cause or json.dumps(self._actions())
-        words = re.findall(r"[a-z0-9_]+", self.cause.lower())
-        digest = hashlib.sha256(key.encode("utf-8", "backslashreplace")).hexdigest()
-        return f"{'-'.join(words)[:60]}-{digest[:6]}.json" if words else f"{digest[:16]}.json"
-
-    def write(self, folder: Path) -> Path:
+    def _text(self) -> str:
         document: dict[str, Any] = {"format": FORMAT, "version": 1}
         if self.protocol is not load_protocol() or is_timed(self.case):
             document |= {"version": 2, "protocol": self.protocol.stored()}
@@ -60,9 +53,25 @@ class Finding:
             document |= {"may_call": self.may_call, "compared": self.compared, "report": self.report}
         if self.buffer:
             document["buffer"] = self.buffer
-        document["actions"] = self._actions()
-        write_atomically(folder / self.file_name, json.dumps(document, indent=2) + "\n")
-        return folder / self.file_name
+        grammar = FuzzProtocol.of(self.protocol).grammar()
+        document["actions"] = [_entry(action, grammar) for action in self.case]
+        return json.dumps(document, indent=2) + "\n"
+
+    def _name(self, text: str) -> str:
+        words = "-".join(re.findall(r"[a-z0-9_]+", self.cause.lower()))[:60]
+        digest = hashlib.sha256(text.encode()).hexdigest()[:16]
+        return f"{words}-{digest}.json" if words else f"{digest}.json"
+
+    @property
+    def file_name(self) -> str:
+        """It holds a digest of the whole file, so the folders of several runs can be copied together."""
+        return self._name(self._text())
+
+    def write(self, folder: Path) -> Path:
+        text = self._text()
+        path = folder / self._name(text)
+        write_atomically(path, text)
+        return path
 
 
 def _entry(action: Action, grammar: Grammar) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from testbench.emulator.instruments import NEW_COUNT, NEW_EDGE, REACHED
 from testbench.errors import Unsupported
 from testbench.fuzz.case import Case, is_timed
 from testbench.fuzz.case_runner import CaseResult, CaseRunner
-from testbench.fuzz.cause import cause, likeness, site
+from testbench.fuzz.cause import Identity, cause, identity, is_located, likeness, site
 from testbench.fuzz.corpus import Corpus
 from testbench.fuzz.findings import Finding, load_finding
 from testbench.fuzz.grammar import Grammar, Seeds
@@ -41,6 +41,7 @@ class Plan:
     may_call: Sequence[str] = ()  # names, or signatures
     seeds: Seeds = field(default_factory=Seeds)
     callee: str = Grammar.callee
+    accepted: frozenset[Identity] = frozenset()  # failures that are no findings, since they are known
 
     @property
     def findings(self) -> Path:
@@ -81,6 +82,7 @@ class Fuzzer:
         self._generator = runner.grammar.generator(self._rng, [*plan.may_call, *plan.seeds.signatures])
         self._mutator = Mutator(self._rng, self._generator, runner.grammar.damage_kinds)
         self._seen_files: set[str] = set()
+        self._stored: set[Case] = set()
         self._inherited: deque[Case] = deque()
         self._seeds = deque(plan.seeds.cases)
         self._history: deque[Case] = deque(maxlen=_HISTORY)
@@ -107,7 +109,9 @@ class Fuzzer:
             for path in sorted(self._plan.corpus.glob("*.json")):
                 if path.name not in self._seen_files:
                     self._seen_files.add(path.name)
-                    self._inherited.append(load_finding(path, self._protocol).case)
+                    if (case := load_finding(path, self._protocol).case) not in self._stored:
+                        self._stored.add(case)
+                        self._inherited.append(case)
 
     def _forget_edges(self) -> None:
         """What has run since the last case is not the next one's."""
@@ -189,16 +193,19 @@ class Fuzzer:
             outcome |= instruments.novelty()
         if outcome & (NEW_COUNT | NEW_EDGE | REACHED):
             if self._guided:
-                self._store(Finding(case, protocol=self._protocol))
+                self._store(case)
             if not large:
                 self.corpus.add(case)
             if self._search and outcome & (NEW_EDGE | REACHED) and not large:
                 self._search.add(case, bool(outcome & NEW_EDGE), result.calls.get(len(case) - 1))
 
-    def _store(self, entry: Finding) -> None:
-        if (name := entry.file_name) not in self._seen_files:
-            self._seen_files.add(name)
-            entry.write(self._plan.corpus)
+    def _store(self, case: Case) -> None:
+        if case not in self._stored:
+            self._stored.add(case)
+            self._seen_files.add(Finding(case, protocol=self._protocol).write(self._plan.corpus).name)
+
+    def _is_known(self, failure: Failure) -> bool:
+        return identity(failure, self._grammar.setting) in self._plan.accepted
 
     def _counts(self, failure: Failure | None) -> bool:
         return failure is not None and (self._plan.strict or not self._protocol.is_advisory(failure.clause))
@@ -206,6 +213,10 @@ class Fuzzer:
     def _examine(self, case: Case, failure: Failure, may_go_on: Callable[[], bool]) -> None:
         if not self._counts(failure):
             self.warnings[failure.steps[-1].topic] += 1
+            return
+        # The cause of any other failure is told only by its shrunk case.
+        if is_located(failure) and self._is_known(failure):
+            self._mutator.avoid(case[-1])
             return
         like = likeness(failure, self._grammar.setting)
         self._looks[like] += 1
@@ -230,6 +241,8 @@ class Fuzzer:
             tries, traffic = tries + 1, traffic + result.traffic
             again = result.failure
             if again is None or not self._counts(again) or site(again) != site(failure):
+                return False
+            if is_located(again) and self._is_known(again):  # a new bug must not shrink into a known one
                 return False
             finding = self._finding(result.sent(candidate), again, confirmed=True)
             best = replace(best, finding=finding, failure=again)
@@ -276,7 +289,11 @@ class Fuzzer:
         )
 
     def _keep(self, discovery: Discovery) -> None:
-        known = self.discoveries.get(discovery.finding.cause)
-        if known is None or discovery.failure.size < known.failure.size:
-            discovery.finding.write(self._plan.findings)
-            self.discoveries[discovery.finding.cause] = replace(discovery, cases=(known or discovery).cases)
+        if self._is_known(discovery.failure):
+            return
+        folder, earlier = self._plan.findings, self.discoveries.get(discovery.finding.cause)
+        if earlier is None or discovery.failure.size < earlier.failure.size:
+            path = discovery.finding.write(folder)
+            self.discoveries[discovery.finding.cause] = replace(discovery, cases=(earlier or discovery).cases)
+            if earlier and earlier.finding.file_name != path.name:
+                (folder / earlier.finding.file_name).unlink(missing_ok=True)

@@ -1,5 +1,6 @@
 """The report of `testbench fuzz`."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Self
 from testbench.checks.failure import Failure
 from testbench.fuzz.campaign import Campaign, Progress
 from testbench.fuzz.fuzzer import Discovery
+from testbench.fuzz.known import KnownFinding, Status
 from testbench.report.calls import CallSummary
 from testbench.text import count, printable
 
@@ -17,14 +19,14 @@ if TYPE_CHECKING:
 _ROWS = 15
 
 
-def progress_line(progress: Progress) -> str:
+def progress_line(progress: Progress, noun: str = "finding") -> str:
     parts = [count(progress.cases, "case") + f" in {progress.seconds:.0f} s"]
     parts.append(f"{progress.cases / (progress.seconds or 1):,.0f} a second")
     if progress.short_cases:
         parts.append(count(progress.short_cases, "short case"))
     if progress.coverage:
         parts += [f"coverage {count(len(progress.coverage), 'block')}", f"corpus {progress.corpus:,}"]
-    return ", ".join([*parts, count(len(progress.discoveries), "finding")])
+    return ", ".join([*parts, count(len(progress.discoveries), noun)])
 
 
 @dataclass(frozen=True)
@@ -33,9 +35,15 @@ class FuzzReport:
     coverage: "Summary | None"  # None unless the target is an emulated ELF with DWARF
     replay_command: Callable[[Discovery], str]
     functions: "Sequence[FunctionCoverage]" = ()  # those of `coverage` that a request can reach
+    known: Sequence[KnownFinding] = ()
 
     @classmethod
-    def of(cls, campaign: Campaign, replay_command: Callable[[Discovery], str]) -> Self:
+    def of(
+        cls,
+        campaign: Campaign,
+        replay_command: Callable[[Discovery], str],
+        known: Sequence[KnownFinding] = (),
+    ) -> Self:
         summary, functions, progress = None, [], campaign.progress
         if progress.coverage:
             from testbench.emulator.coverage.coverage import summarize
@@ -48,7 +56,19 @@ class FuzzReport:
             summary = summarize(image.program, progress.coverage)
             names = reachable(image.program, progress.boot, progress.coverage)
             functions = [row for row in summary.functions if (row.file, row.name) in names]
-        return cls(campaign, summary if summary and summary.functions else None, replay_command, functions)
+        return cls(
+            campaign, summary if summary and summary.functions else None, replay_command, functions, known
+        )
+
+    @property
+    def noun(self) -> str:
+        """For what the search has found."""
+        return "new finding" if self.known else "finding"
+
+    def known_tally(self) -> str:
+        """Such as `, 2 known, 1 gone`, to follow the number of new findings."""
+        counts = Counter(each.status for each in self.known)
+        return "".join(f", {counts[status]:,} {status}" for status in Status if counts[status])
 
     @property
     def calls(self) -> CallSummary:

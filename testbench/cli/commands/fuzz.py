@@ -13,8 +13,10 @@ from testbench.cli.html_flag import add_html
 from testbench.errors import UsageError
 from testbench.fuzz.campaign import Campaign, FuzzSettings
 from testbench.fuzz.fuzzer import Discovery, Plan
+from testbench.fuzz.known import KnownFinding, Status, load_known, replay_known
 from testbench.fuzz.protocol import FuzzProtocol
 from testbench.fuzz.seeds import load_seeds
+from testbench.report import fuzz_files
 from testbench.report.fuzz import FuzzReport, progress_line
 from testbench.targets.target import parse_target
 from testbench.text import command_line, count, printable, printable_lines
@@ -23,6 +25,7 @@ from testbench.wire.loader import load_protocol
 EXAMPLES = """\
   testbench fuzz firmware.elf --seconds 60
   testbench fuzz firmware.elf --protocol raw
+  testbench fuzz firmware.elf --known known-findings --junit fuzz.xml
   testbench fuzz /dev/ttyACM0 --cases 5000 --reset dtr --out nightly
   testbench fuzz firmware.elf --seconds 60 --against sim:// --call add
   testbench fuzz kernels.elf --call 'fc(int8[k], int8[n,k], int8[n])' --seeds captures"""
@@ -43,6 +46,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, help="with one worker and --cases, it repeats a run exactly")
     parser.add_argument(
         "--out", type=Path, default=Path("fuzz-out"), metavar="DIR", help="for findings and corpus (fuzz-out)"
+    )
+    parser.add_argument(
+        "--known", type=Path, metavar="DIR", help="accept these findings, and fail only for new ones"
     )
     parser.add_argument("--workers", type=arguments.positive, default=1, metavar="N", help="processes (1)")
     parser.add_argument("--against", metavar="TARGET", help="also find where this target answers otherwise")
@@ -65,6 +71,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-guidance", action="store_true", help="measure coverage, but do not steer by it")
     arguments.add_strictness(parser)
     arguments.add_timeout(parser, DEFAULT_TIMEOUT)
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the results as JSON")
+    parser.add_argument("--junit", type=Path, metavar="FILE", help="write the results as JUnit XML")
     add_html(parser)
     arguments.add_target(parser)
 
@@ -100,6 +108,21 @@ def _replay_command(args: argparse.Namespace, discovery: Discovery) -> str:
     return command_line(["testbench", "replay", str(path), "--target", args.target, *against, *flags])
 
 
+def _replay_known(folder: Path, campaign: Campaign, console: Console) -> list[KnownFinding]:
+    settings = campaign.settings
+    findings = load_known(folder, load_protocol(settings.target.protocol))
+    if folder.resolve() in (settings.plan.out.resolve(), settings.plan.findings.resolve()):
+        warning = "new findings go into the folder of --known, so the next run will accept them"
+        console.line(f"{console.paint('warning', YELLOW)} {warning}")
+    known = list(replay_known(findings, settings))
+    accepted = frozenset(each.fails_as for each in known if each.fails_as and each.status is Status.KNOWN)
+    campaign.accept(accepted)
+    for each in known:
+        if each.instead and each.fails_as not in accepted:
+            campaign.add(each.instead)
+    return known
+
+
 def _follow(campaign: Campaign, console: Console) -> None:
     announced: set[str] = set()
     next_line = _PIPE_INTERVAL
@@ -119,11 +142,14 @@ def _follow(campaign: Campaign, console: Console) -> None:
 def run(args: argparse.Namespace) -> int:
     settings, console = _settings(args), Console()
     campaign = Campaign(settings)
+    known: list[KnownFinding] = []
 
     @cache
     def final_report() -> FuzzReport:
-        return FuzzReport.of(campaign, lambda discovery: _replay_command(args, discovery))
+        return FuzzReport.of(campaign, lambda discovery: _replay_command(args, discovery), known)
 
+    args.reports.add("json", lambda run: fuzz_files.to_json(final_report(), run))
+    args.reports.add("junit", lambda run: fuzz_files.to_junit(final_report(), run))
     lcov = args.out / "coverage.lcov"
     args.reports.claim("lcov", lcov)
     args.reports.add("lcov", lambda _: summary.lcov() if (summary := final_report().coverage) else None)
@@ -136,6 +162,8 @@ def run(args: argparse.Namespace) -> int:
     )
     if args.seeds:
         console.line(f"starting from {count(len(settings.plan.seeds.cases), 'case')} of the seeds")
+    if args.known:
+        known += _replay_known(args.known, campaign, console)
     interrupted = False
     try:
         _follow(campaign, console)
@@ -154,9 +182,12 @@ def run(args: argparse.Namespace) -> int:
             console.line(line)
     for discovery in progress.discoveries.values():
         console.line()
-        console.line(f"{console.paint('finding', RED)} {printable(report.title(discovery))}")
+        console.line(f"{console.paint(report.noun, RED)} {printable(report.title(discovery))}")
         console.block(report.details(discovery))
     console.line()
+    for each in known:
+        status = console.paint(each.status, GREEN if each.status is Status.GONE else YELLOW)
+        console.line(f"{status} {printable(f'{each.path}: {each.finding.cause}; {each.remark}')}")
     for assumption in progress.assumptions:
         console.line(f"assumed: {printable(assumption)}")
     if progress.observed.resync:
@@ -165,7 +196,7 @@ def run(args: argparse.Namespace) -> int:
         console.line(f"{console.paint('warning', YELLOW)} {printable(remark)}")
     caveat = report.calls.caveat()
     color = RED if progress.discoveries else YELLOW if report.doubt() or caveat else GREEN
-    console.line(console.paint(progress_line(progress) + caveat, color))
+    console.line(console.paint(progress_line(progress, report.noun) + report.known_tally() + caveat, color))
     if campaign.failures:
         problems = (
             failure.text if failure.kind == "error" else str(failure) for failure in campaign.failures

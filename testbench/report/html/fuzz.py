@@ -5,6 +5,7 @@ from itertools import groupby
 from pathlib import PureWindowsPath
 
 from testbench.emulator.coverage.coverage import FunctionCoverage
+from testbench.fuzz.known import Status
 from testbench.report.fuzz import FuzzReport
 from testbench.report.html.chart import Pin, Series, chart
 from testbench.report.html.failure import assumptions, case
@@ -41,7 +42,7 @@ def _findings(report: FuzzReport) -> tuple[list[Block], list[Pin]]:
     pins, index = [], []
     for number, cause in enumerate(causes[:_FINDINGS], 1):
         discovery, anchor, when = progress.discoveries[cause], f"finding-{number}", progress.found_at[cause]
-        finding, badge = discovery.finding, Label(f"finding {number}", Tone.BAD)
+        finding, badge = discovery.finding, Label(f"{report.noun} {number}", Tone.BAD)
         summary = f"Clause {finding.clause}. Found after {count(discovery.cases, 'case')}, at {when:.1f} s."
         summary += "" if finding.confirmed else " It could not be run a second time."
         repeat = report.replay_command(discovery)
@@ -54,6 +55,19 @@ def _findings(report: FuzzReport) -> tuple[list[Block], list[Pin]]:
     if len(causes) > _FINDINGS:
         blocks.append(Note(f"{count(len(causes) - _FINDINGS, 'more finding')} in the campaign's folder"))
     return blocks, pins
+
+
+def _known(report: FuzzReport) -> list[Block]:
+    rows = [
+        (
+            Label(each.status, Tone.GOOD if each.status is Status.GONE else Tone.WARN),
+            each.finding.cause,
+            Label(each.path.name, code=True),
+            each.remark,
+        )
+        for each in report.known
+    ]
+    return [Table(["Status", "Cause", "File", "When it was replayed"], rows)] if rows else []
 
 
 def _coverage(report: FuzzReport, pins: list[Pin]) -> list[Block]:
@@ -131,18 +145,19 @@ def fuzz_page(report: FuzzReport) -> Page:
     campaign = report.campaign
     settings, progress = campaign.settings, campaign.progress
     if progress.discoveries:
-        tone, verdict = Tone.BAD, count(len(progress.discoveries), "finding")
+        tone, verdict = Tone.BAD, count(len(progress.discoveries), report.noun)
     elif campaign.failures or not progress.done:
         status = max((failure.exit_status for failure in campaign.failures), default=2)
-        tone, verdict = Tone.of_trouble(status), "Stopped early, with no findings"
+        tone, verdict = Tone.of_trouble(status), f"Stopped early, with no {report.noun}s"
     elif report.doubt():
-        tone, verdict = Tone.WARN, "No findings, and no pass"
+        tone, verdict = Tone.WARN, f"No {report.noun}s, and no pass"
     elif caveat := report.calls.caveat():
-        tone, verdict = Tone.WARN, f"No findings{caveat}"
+        tone, verdict = Tone.WARN, f"No {report.noun}s{caveat}"
     elif refused := progress.observed.never_accepted:
-        tone, verdict = Tone.WARN, f"No findings, with {count(len(refused), 'request')} never accepted"
+        tone, verdict = Tone.WARN, f"No {report.noun}s, with {count(len(refused), 'request')} never accepted"
     else:
-        tone, verdict = Tone.GOOD, "No findings"
+        tone, verdict = Tone.GOOD, f"No {report.noun}s"
+    verdict += report.known_tally()
     summary = f"{count(progress.cases, 'case')} in {progress.seconds:,.1f} s"
     summary += f" against {settings.against.text}" if settings.against else ""
     summary += f" (seed {settings.seed})"
@@ -155,6 +170,7 @@ def fuzz_page(report: FuzzReport) -> Page:
     findings, pins = _findings(report)
     sections = [
         Section("Findings", findings),
+        Section("Known findings", _known(report)),
         Section("Calls", _calls(report)),
         Section("Coverage", _coverage(report, pins)),
         assumptions(progress.assumptions),
