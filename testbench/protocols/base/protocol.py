@@ -306,6 +306,18 @@ class MessageProtocol(FullProtocol):
         is_order = (command and command.reply is None) or self.is_broadcast(payload)
         return Turn.ORDER if is_order else Turn.REQUEST
 
+    @property
+    def request_names(self) -> Sequence[str]:
+        return tuple(self.requests)
+
+    def request_name(self, payload: bytes) -> str | None:
+        message = self.read(payload, Direction.TO_DEVICE)
+        return message.name if message and message.name in self.requests else None
+
+    def is_answer(self, request: bytes, payload: bytes) -> bool:
+        asked = self.read(request, Direction.TO_DEVICE)
+        return asked is not None and not self.is_part(payload) and self.answer(asked, payload) is not None
+
     def describe(self, payload: bytes, direction: Direction) -> str:
         try:
             return str(self.parse(payload, direction))
