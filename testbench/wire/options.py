@@ -1,8 +1,8 @@
-"""Checks of the options of framings and checksums. Each error starts with the option's name."""
+"""Checks of a description's keys, which are also the options of framings. Each error starts with the key."""
 
 import difflib
-from collections.abc import Collection, Iterable
-from typing import Literal
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, Literal
 
 from testbench.errors import UsageError
 
@@ -22,7 +22,16 @@ def suggestion(name: str, known: Collection[str]) -> str:
 def known_keys(keys: Iterable[str], known: Collection[str], prefix: str) -> None:
     for key in keys:
         if key not in known:
-            raise UsageError(f"{prefix}{key}: no such option; {suggestion(key, known)}")
+            raise UsageError(f"{prefix}{key}: no such key; {suggestion(key, known)}")
+
+
+def table(option: str, value: object, known: Collection[str] | None = None) -> Mapping[str, Any]:
+    """With `known`, it may have only those keys."""
+    if not isinstance(value, Mapping):
+        raise wrong(option, f"a table, as under [{option}]", value)
+    if known is not None:
+        known_keys(value, known, f"{option}.")
+    return value
 
 
 def flag(option: str, value: object) -> bool:

@@ -120,7 +120,7 @@ def test_a_nan_comes_back_equal():
         ('"cobs"', '"cob"', "framing: 'cob' is unknown; did you mean cobs?"),
         ("xmodem", "xmodm", "checksum: "),
         ('"big"', '"network"', "byte_order: expected"),
-        ("max_payload", "max_paylod", "max_paylod is not a known key; did you mean max_payload?"),
+        ("max_payload", "max_paylod", "max_paylod: no such key; did you mean max_payload?"),
         ("= 128", '= "128"', "max_payload: expected a whole number"),
         ("= 128", "= 3", "requests.set_speed.send: it takes at least 4 bytes, and max_payload is 3"),
         ("requests.ping", "requests.hello", "requests.ping: missing"),
@@ -130,7 +130,7 @@ def test_a_nan_comes_back_equal():
         (
             'reply = "81"',
             'reply = "81"\nchecksum = "sum-8"',
-            "requests.ping.checksum is not a known key; move it",
+            "requests.ping.checksum: no such key; move it",
         ),
         ('send = "01"', "send = 1", "requests.ping.send: expected words in quotes"),
         ('send = "01"', 'send = ""', "requests.ping.send: a message needs"),
@@ -141,7 +141,7 @@ def test_a_nan_comes_back_equal():
         (
             "destructive = true",
             "destructiv = true",
-            "requests.erase.destructiv is not a known key; did you mean",
+            "requests.erase.destructiv: no such key; did you mean",
         ),
         ("destructive = true", 'destructive = "yes"', "requests.erase.destructive: expected true or false"),
         ("rpm:u16", "rpm:uint16", "requests.set_speed.send: rpm:uint16: there is no type 'uint16'"),
@@ -156,8 +156,8 @@ def test_a_nan_comes_back_equal():
         ),
         ("02 seq:u8 data:bytes", "02 a:bytes b:bytes", "requests.echo.send: nothing shows where a ends"),
         ("02 seq:u8", "02 seq:u16", "requests.echo.reply: seq must come back equal, but cannot hold"),
-        ('reply = "ee', 'send = "ee', "errors.refused.send is not a known key"),
-        ("[events.telemetry]", "[events]", "events.reply must be a table"),
+        ('reply = "ee', 'send = "ee', "errors.refused.send: no such key"),
+        ("[events.telemetry]", "[events]", "events.reply: expected a table"),
     ],
     ids=lambda value: value[:30],
 )

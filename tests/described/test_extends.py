@@ -70,7 +70,7 @@ def test_a_station_follows_the_name():
     ]
     with pytest.raises(UsageError, match=r"no \[address\], so :3 names no station"):
         load_protocol("scpi:3")
-    with pytest.raises(UsageError, match=r"address\.ours is 0"):
+    with pytest.raises(UsageError, match=r"address\.ours: 0 is the broadcast"):
         load_protocol("modbus:0")
 
 

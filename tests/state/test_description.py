@@ -41,7 +41,7 @@ SETUP, AFTER, USES = '"login pin=0x1234"', '"begin size=9"', '{ handle = "open.h
         ("b1 rpm:u16", "b1 rpm:u8", "requests.get.reads_back: rpm cannot hold all"),
         ('reads_back = "set"', "", 'requests.save.saves: .* add reads_back = "set"'),
         ('saves = "set"', "saves = true", "requests.save.saves: .*a request in quotes"),
-        ('saves = "set"', 'setup = ["login"]', "requests.save.setup is not a known key; move it above"),
+        ('saves = "set"', 'setup = ["login"]', "requests.save.setup: no such key; move it above"),
     ],
 )
 def test_a_mistake_is_named(old, new, message):

@@ -16,7 +16,7 @@ def prefix(**options):
         (("cobbs",), "framing: 'cobbs' is unknown; did you mean cobs"),
         ((["cobs"],), "framing: .* is unknown"),
         (({},), "framing.kind: missing; there are cobs, slip"),
-        (({"kind": "slip", "leading": True},), "framing.leading: no such option; did you mean leading_end"),
+        (({"kind": "slip", "leading": True},), "framing.leading: no such key; did you mean leading_end"),
         (({"kind": "slip", "leading_end": "yes"},), "framing.leading_end: expected true or false"),
         (({"kind": "hdlc", "escaped": "5e"},), "framing.escaped: "),
         (({"kind": "line", "terminator": ""},), "framing.terminator: "),

@@ -10,7 +10,6 @@ from testbench.protocols.described.pairing import read_address, read_sequence
 from testbench.protocols.described.protocol import DescribedProtocol, Description
 from testbench.protocols.described.shapes import NAME, SECTIONS, Syntax, read_shapes, under
 from testbench.protocols.described.source import Source, read_description
-from testbench.table import Table
 from testbench.text import printable
 from testbench.wire import options
 from testbench.wire.frames import Direction
@@ -66,23 +65,23 @@ def _protocol(
             if not isinstance(source.table.get("address"), dict):
                 raise UsageError(f"it has no [address], so :{station} names no station")
             source.table["address"] = source.table["address"] | {"ours": station}
-        protocol = DescribedProtocol(_description(Table(source.table, where), source, name))
+        protocol = DescribedProtocol(_description(source, name))
         _require_ping(protocol, source.table["version"])
         _require_usable(protocol)
-    except UsageError as error:  # a table names its file by itself
-        raise UsageError(printable(f"{where}: {str(error).removeprefix(f'{where}: ')}")) from None
+    except UsageError as error:
+        raise UsageError(printable(f"{where}: {error}")) from None
     return protocol
 
 
-def _description(top: Table, source: Source, name: str) -> Description:
-    table = top.content
+def _description(source: Source, name: str) -> Description:
+    table = source.table
     version = table.get("version")
     if version is not None and (type(version) is not int or not 1 <= version <= VERSION):
         raise UsageError(f"version: this testbench reads versions 1 to {VERSION}, not {version!r}")
-    top.only(*_KEYS)
+    options.known_keys(table, _KEYS, "")
     order = options.order("byte_order", table.get("byte_order", "big"))
     syntax = Syntax(order, options.order("bit_order", table.get("bit_order", "big")), source.read_file)
-    shapes = read_shapes(top, syntax, _KEYS)
+    shapes = read_shapes(table, syntax, _KEYS)
     for key, example in ("version", VERSION), ("max_payload", 128):
         if key not in table:
             raise UsageError(f"{key}: missing; add a line such as {key} = {example}")
@@ -98,8 +97,8 @@ def _description(top: Table, source: Source, name: str) -> Description:
         reply_framing=reply_framing,
         max_payload=options.integer("max_payload", table["max_payload"], 1, LARGEST_PAYLOAD),
         shapes=tuple(shapes),
-        numbering=read_sequence(top, shapes),
-        address=read_address(top, shapes),
+        numbering=read_sequence(table, shapes),
+        address=read_address(table, shapes),
         pipeline=options.integer("pipeline", table.get("pipeline", 1), 1, _MOST_PIPELINED),
         setup=table.get("setup", []),
         partial=options.flag("partial", table.get("partial", False)),

@@ -46,14 +46,14 @@ def read_framings(
     Raises:
         UsageError: It starts with the key that is wrong.
     """
-    frame = _table("frame", table.get("frame", {}), (*_FRAME_KEYS, *_SIDES))
+    frame = options.table("frame", table.get("frame", {}), (*_FRAME_KEYS, *_SIDES))
     levels = {"": {key: table[key] for key in ("framing", "checksum") if key in table}}
     levels["frame."] = {key: value for key, value in frame.items() if key not in _SIDES}
     if "framing" in table and "layout" in frame:
         raise UsageError("frame.layout: it takes the place of framing; remove one of the two")
     framings = []
     for side in _SIDES:
-        own = _table(f"frame.{side}", frame.get(side, {}), _FRAME_KEYS)
+        own = options.table(f"frame.{side}", frame.get(side, {}), _FRAME_KEYS)
         values, keys = _merged(levels | {f"frame.{side}.": own})
         sent = [each for each in messages if (each.role is Role.REQUEST) == (side == "requests")]
         if not values.keys() & {"framing", "layout"} and frame.keys() & set(_SIDES):
@@ -61,15 +61,6 @@ def read_framings(
         framings.append(_framing(values, keys, order, sent, side, table.get("max_payload")))
     is_shared = not frame and table["framing"] != "none"
     return framings[0], framings[0 if is_shared else 1]
-
-
-def _table(key: str, value: object, known: Sequence[str]) -> Mapping[str, Any]:
-    if not isinstance(value, Mapping):
-        raise options.wrong(key, f"a table, as under [{key}]", value)
-    for name in value:
-        if name not in known:
-            raise UsageError(f"{key}.{name}: no such key; {options.suggestion(name, known)}")
-    return value
 
 
 def _merged(levels: Mapping[str, Mapping[str, Any]]) -> tuple[dict[str, Any], dict[str, str]]:

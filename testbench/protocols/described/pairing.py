@@ -1,13 +1,13 @@
 """Reads `sequence` and `[address]`: the fields that say which request, and which device, a message is of."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from testbench.errors import UsageError
 from testbench.protocols.base.fields import free_fields
 from testbench.protocols.base.message import Role
 from testbench.protocols.base.rules import Address
 from testbench.protocols.described.shapes import Shape, whole_field
-from testbench.table import Table
 from testbench.wire import options
 
 
@@ -18,19 +18,27 @@ class Numbering(NamedTuple):
     reply_adds: int = 0
 
 
-def read_sequence(top: Table, shapes: list[Shape]) -> Numbering:
+def read_sequence(top: Mapping[str, Any], shapes: list[Shape]) -> Numbering:
     """Raises `UsageError`."""
     if "sequence" not in top:
         return Numbering()
-    if not isinstance(name := top.get("sequence"), dict):
+    if not isinstance(name := top["sequence"], dict):
         return Numbering(name, _ids("sequence", name, shapes))
-    table = top.table("sequence").only("field", "start", "reply_adds")
-    name = table.get("field")
+    table = options.table("sequence", top["sequence"], ("field", "start", "reply_adds"))
+    name = _required("sequence", table, "field")
     ids = _ids("sequence.field", name, shapes)
-    start = table.number("start", most=ids - 1) if "start" in table else None
+    start = options.integer("sequence.start", table["start"], 0, ids - 1) if "start" in table else None
     if start is not None:
         _require_in_each_request("sequence", name, shapes)
-    return Numbering(name, ids, start, table.number("reply_adds", 0, most=1))
+    return Numbering(
+        name, ids, start, options.integer("sequence.reply_adds", table.get("reply_adds", 0), 0, 1)
+    )
+
+
+def _required(section: str, table: Mapping[str, Any], key: str) -> Any:
+    if key not in table:
+        raise UsageError(f"{section}.{key}: missing")
+    return table[key]
 
 
 def _ids(key: str, name: object, shapes: list[Shape]) -> int:
@@ -47,22 +55,26 @@ def _require_in_each_request(key: str, name: object, shapes: list[Shape]) -> Non
             raise UsageError(f"{shape.key}.send: it lacks a whole number {name}, which {key}.field names")
 
 
-def read_address(top: Table, shapes: list[Shape]) -> Address | None:
+def read_address(top: Mapping[str, Any], shapes: list[Shape]) -> Address | None:
     """Raises `UsageError`."""
     if "address" not in top:
         return None
-    table = top.table("address").only("field", "ours", "broadcast", "others")
-    name = table.get("field")
+    table = options.table("address", top["address"], ("field", "ours", "broadcast", "others"))
+    name = _required("address", table, "field")
     fields = [field for shape in shapes if (field := whole_field(shape, name))]
     if not fields:
         raise options.wrong("address.field", "the name of a field that holds a whole number", name)
     _require_in_each_request("address", name, shapes)
     low, high = max(field.low for field in fields), min(field.high for field in fields)
-    ours = table.number("ours", None, low, high)
-    broadcast = table.number("broadcast", None, low, high) if "broadcast" in table else None
-    others = frozenset(table.numbers("others", low, high))
+    ours = options.integer("address.ours", _required("address", table, "ours"), low, high)
+    broadcast = None
+    if "broadcast" in table:
+        broadcast = options.integer("address.broadcast", table["broadcast"], low, high)
+    if not isinstance(listed := table.get("others", []), list):
+        raise options.wrong("address.others", "a list of numbers", listed)
+    others = frozenset(options.integer("address.others", each, low, high) for each in listed)
     if ours == broadcast or ours in others:
-        raise table.error("ours", f"is {ours}, which is the broadcast or among the others too")
+        raise UsageError(f"address.ours: {ours} is the broadcast or among the others too")
     # A faulty comparison takes a neighbour for its own address, or looks at only some of the bits.
     near = [ours + 1, ours - 1, *(ours ^ 1 << bit for bit in range(high.bit_length())), low, high]
     taken = {ours, broadcast, *others}

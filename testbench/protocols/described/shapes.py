@@ -10,7 +10,6 @@ from testbench.protocols.base.fields import Field
 from testbench.protocols.base.message import Role
 from testbench.protocols.described.frame import MESSAGE_KEYS
 from testbench.protocols.described.layout import Layout, Order
-from testbench.table import Table
 from testbench.wire import options
 
 NAME = re.compile(r"[A-Za-z][\w-]{0,63}", re.ASCII)
@@ -56,22 +55,21 @@ def under(key: str) -> Iterator[None]:
         raise UsageError(f"{key}: {error}") from None
 
 
-def read_shapes(top: Table, syntax: Syntax, top_keys: tuple[str, ...]) -> list[Shape]:
+def read_shapes(top: Mapping[str, Any], syntax: Syntax, top_keys: tuple[str, ...]) -> list[Shape]:
     """Raises `UsageError`. `top_keys` are those that a message's table has only by mistake."""
     shapes: list[Shape] = []
     for section, role in SECTIONS.items():
-        entries = top.table(section, {})
-        for name in entries.content:
+        for name, value in options.table(section, top.get(section, {})).items():
             key = f"{section}.{name}"
             if not NAME.fullmatch(name):
                 raise UsageError(f"{key}: a name starts with a letter, and has only letters, digits, - and _")
             if len(shapes) >= _MOST_MESSAGES:
                 raise UsageError(f"{key}: a description has at most {_MOST_MESSAGES} messages")
-            table = entries.table(name)
-            for stray in table.content:
+            entry = dict(options.table(key, value))
+            for stray in entry:
                 if stray in top_keys and stray not in _KEYS[role]:  # TOML gives a key to the table above it
-                    raise table.error(stray, "is not a known key; move it above the first [table]")
-            entry = table.only(*_KEYS[role]).content
+                    raise UsageError(f"{key}.{stray}: no such key; move it above the first [table]")
+            options.known_keys(entry, _KEYS[role], f"{key}.")
             words = "send" if role is Role.REQUEST else "reply"
             if words not in entry:
                 raise UsageError(f'{key}.{words}: missing; add a line such as {words} = "01 value:u8"')
