@@ -39,6 +39,7 @@ class Finding:
     report: tuple[str, ...] = ()
     buffer: int | None = None  # the receive buffer of the device that it was found on
     protocol: WireProtocol = field(default_factory=load_protocol, compare=False)
+    mocks: bool = False  # it was found with --mocks. Their file is never stored
 
     def failing_as(self, cause: str, failure: Failure) -> Self:
         """The same case, with that as what became of it."""
@@ -51,6 +52,8 @@ class Finding:
         if self.cause:
             document |= {"cause": self.cause, "clause": self.clause, "confirmed": self.confirmed}
             document |= {"may_call": self.may_call, "compared": self.compared, "report": self.report}
+        if self.mocks:
+            document["mocks"] = True
         if self.buffer:
             document["buffer"] = self.buffer
         grammar = FuzzProtocol.of(self.protocol).grammar()
@@ -160,6 +163,7 @@ def load_finding(path: str | os.PathLike[str], protocol: WireProtocol | None = N
             tuple(map(str, document.get("report", ()))),
             int(document.get("buffer", 0)) or None,
             protocol,
+            bool(document.get("mocks")),
         )
     except UsageError:
         raise

@@ -41,6 +41,7 @@ class Plan:
     may_call: Sequence[str] = ()  # names, or signatures
     seeds: Seeds = field(default_factory=Seeds)
     callee: str = Grammar.callee
+    mocks: bool = False  # whether the target has any
     accepted: frozenset[Identity] = frozenset()  # failures that are no findings, since they are known
 
     @property
@@ -286,6 +287,7 @@ class Fuzzer:
             report,
             buffer,
             self._protocol,
+            plan.mocks,
         )
 
     def _keep(self, discovery: Discovery) -> None:

@@ -59,6 +59,8 @@ def replay_known(findings: Mapping[Path, Finding], settings: FuzzSettings) -> It
         for path, finding in findings.items():
             second = against if finding.compared else None
             try:
+                if finding.mocks and link.emulator and not settings.plan.mocks:
+                    raise NotReplayed("it was found with mocks: give --mocks")
                 failure = replay(finding, link, settings.timeout, settings.unsafe, second)
             except (NotReplayed, Unsupported) as reason:
                 yield KnownFinding(path, finding, Status.NOT_REPLAYED, " ".join(str(reason).split()))

@@ -84,9 +84,12 @@ def test_a_known_crash_outlives_a_rebuild_and_hides_no_other_in_its_function(fuz
 def test_a_known_case_that_fails_in_another_way_is_a_new_finding(fuzz, firmware, tmp_path):
     elf, call = firmware("second"), ("--call", "pick(int)")
     _, out = with_finding(lambda seed: fuzz(elf, *call, seed=seed))
-    replace(load_finding(*finding_files([out])), cause="crash in other").write(tmp_path / "known")
+    finding = load_finding(*finding_files([out]))
+    replace(finding, cause="crash in other").write(tmp_path / "known")
+    replace(finding, mocks=True).write(tmp_path / "known")
     done, out = fuzz(elf, *call, "--known", tmp_path / "known", cases=1)
-    assert (done.returncode, statuses(out)) == (1, ["new", "not replayed"])
+    assert (done.returncode, statuses(out)) == (1, ["new", "not replayed", "not replayed"])
+    assert "give --mocks" in done.stdout
     assert load_finding(*finding_files([out])).cause == "crash in pick"
 
 

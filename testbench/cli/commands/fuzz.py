@@ -90,7 +90,15 @@ def _settings(args: argparse.Namespace) -> FuzzSettings:
     seeds = load_seeds(args.seeds, protocol, args.call)
     return FuzzSettings(
         target,
-        Plan(args.out, not args.no_guidance, args.strict, args.call, seeds, grammar.callee),
+        Plan(
+            args.out,
+            not args.no_guidance,
+            args.strict,
+            args.call,
+            seeds,
+            grammar.callee,
+            "mocks" in target.options,
+        ),
         random.randrange(10**6) if args.seed is None else args.seed,
         args.timeout,
         args.seconds or (None if args.cases else _DEFAULT_SECONDS),
