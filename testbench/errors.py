@@ -31,6 +31,7 @@ class StopKind(StrEnum):
     LATE = "late"
     OVERRUN = "overrun"
     USB = "usb"
+    OVER_BUDGET = "over budget"
     EXIT = "exit"
     RESTART = "restart"
     WATCHDOG = "watchdog"
@@ -64,7 +65,8 @@ class Stop:
     @property
     def halted(self) -> bool:
         """Whether only a reset brings it back. A UART that overran has just lost bytes."""
-        return self.kind not in (StopKind.OVERRUN, StopKind.LATE, StopKind.USB) and not self.restarted
+        goes_on = StopKind.OVERRUN, StopKind.LATE, StopKind.USB, StopKind.OVER_BUDGET
+        return self.kind not in goes_on and not self.restarted
 
     @property
     def restarted(self) -> bool:

@@ -17,6 +17,7 @@ class Symptom(StrEnum):
     NEEDS_HANDSHAKE = "needs a new handshake"
     NEEDS_RESET = "needs a reset"
     DIED = "died"
+    OVER_BUDGET = "over budget"
     DIFFERS = "differs"  # from another target
 
 

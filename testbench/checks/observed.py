@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
+from testbench.checks.budgets import Usage
 from testbench.links.power_cuts import Operation, PowerCut
 
 
@@ -46,6 +47,7 @@ class Observed:
     suspicious: What an emulator has seen that the chip allows, but that is probably a mistake.
     surveys: The power cuts that checks have made.
     withheld: The requests that are not sent, since they write to a device that is not disposable.
+    usage: The deepest stack and the longest time of each request, in an emulator.
     """
 
     accepted: set[str] = field(default_factory=set)
@@ -54,12 +56,14 @@ class Observed:
     suspicious: tuple[str, ...] = ()
     withheld: tuple[str, ...] = ()
     surveys: list[CutSurvey] = field(default_factory=list)
+    usage: Usage = field(default_factory=Usage)
 
     def __or__(self, other: "Observed") -> "Observed":
         resync = Resync.HUNTS if other.resync is Resync.HUNTS else self.resync or other.resync
         suspicious = tuple(dict.fromkeys(self.suspicious + other.suspicious))
         accepted, refused = self.accepted | other.accepted, other.refused | self.refused
-        return Observed(accepted, refused, resync, suspicious, self.withheld or other.withheld)
+        withheld = self.withheld or other.withheld
+        return Observed(accepted, refused, resync, suspicious, withheld, usage=self.usage | other.usage)
 
     @property
     def never_accepted(self) -> dict[str, str]:
@@ -75,7 +79,7 @@ class Observed:
     def doubt(self) -> str:
         """Why a run with no failure is no pass. Empty if it is one."""
         if self.accepted or not self.refused:
-            return ""
+            return self.usage.doubt()
         return (
             "the device refused every request but the ping, so little of it was tested."
             " Unlock it first if it needs a login, or correct the description"

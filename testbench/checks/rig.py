@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from testbench.checks import triage
+from testbench.checks.budgets import RequestMeter
 from testbench.checks.expectation import Expectation, Refusal, Unsafe, refusal_or_silence, silence
 from testbench.checks.failure import ContractViolation, Failure, Step, Symptom
 from testbench.checks.limits import Capacity
@@ -26,6 +27,7 @@ from testbench.wire.frames import Direction, Drop, Dropped, Frame, FrameEvent
 from testbench.wire.protocol import BUFFER, DAMAGE, WireProtocol
 
 DEFAULT_TIMEOUT = 2.0
+_FULL = "a full buffer"
 _BOOT_TIME = 5.0  # the least that a session may take to start, since opening a port can restart a board
 _RECEIVER_SLACK = 256  # a frame that is cut can take in the follow-up's bytes
 
@@ -39,6 +41,7 @@ class Rig(ABC):
     Attributes:
         unsafe: Whether requests that could harm real hardware may be sent.
         observed: What the device has shown that is no fault, such as the requests that it refuses.
+        meter: Measures the stack and the time of each probe, in an emulator.
         in_sync: Whether the device is in a session, and in the state that the rig believes.
         refusal: How the device declines a request.
         session_start: What is expected as a session starts.
@@ -60,6 +63,7 @@ class Rig(ABC):
         self.transcript = Transcript()
         self.in_sync = False
         self.observed = Observed()
+        self.meter = RequestMeter(link, self.observed.usage, self.steps)
         self._renew_channel()
         self._expected = self.session_start  # of the latest probe
 
@@ -213,11 +217,23 @@ class Rig(ABC):
         # Faulty firmware runs what it should have dropped, so that too must be safe to run.
         if damages and self.expect(payload).unsafe and not self.unsafe:
             raise Unsafe(self.hazard)
-        return self._probe(exchange, split)
+        return self._measured_probe(exchange, split)
 
     def send_wire(self, wire: bytes, split: int = 0) -> Any:
         """Like `send`, for bytes that need not be a frame."""
-        return self._probe(Exchange(self.channel.session, wire), split)
+        return self._measured_probe(Exchange(self.channel.session, wire), split)
+
+    def _measured_probe(self, exchange: Exchange, split: int) -> Any:
+        """The meter starts in `_transmit`. What a probe that fails has used is no record."""
+        reply = self._probe(exchange, split)
+        self.meter.stop(is_answered=bool(exchange.replies))
+        return reply
+
+    def _request_name(self, exchange: Exchange) -> str:
+        """The largest request of a kind is likely its dearest, and must count as one of that kind."""
+        if exchange.topic == _FULL and exchange.payload and not exchange.damages:
+            return self.expect(exchange.payload).topic
+        return exchange.topic
 
     def _probe(self, exchange: Exchange, split: int) -> Any:
         """Send the probe, which is any bytes, and hold the device to what a sound one would do.
@@ -359,7 +375,7 @@ class Rig(ABC):
         # A request that is only advised against stays so, whatever its size.
         advisory = self.protocol.is_advisory(expected.clause)
         if size == capacity.promised:
-            return expected if advisory else replace(expected, topic="a full buffer", clause=BUFFER)
+            return expected if advisory else replace(expected, topic=_FULL, clause=BUFFER)
         if capacity.dropped is not None and size >= capacity.dropped:
             return replace(refusal_or_silence(self.refusal, "too-large", BUFFER), unsafe=expected.unsafe)
         expected = expected.or_refusal(self.refusal, optional=True)  # it may have more room
@@ -370,6 +386,7 @@ class Rig(ABC):
         self.transcript.exchanges.append(exchange)
         channel, wire = self.channel, exchange.probe + exchange.follow_up
         channel.forget()
+        self.meter.start(self._request_name(exchange))
         with self._blaming():
             channel.turn_around()
             channel.send(wire, channel.deadline(self.timeout, len(wire)), split)
@@ -377,6 +394,7 @@ class Rig(ABC):
 
     def _send_more(self, exchange: Exchange, wire: bytes) -> None:
         exchange.follow_up += wire
+        self.meter.stop_timing(is_answered=bool(exchange.replies))
         with self._blaming():
             self.channel.turn_around()
             self.channel.send(wire, self.channel.deadline(self.timeout, len(wire)))
@@ -457,10 +475,10 @@ class Rig(ABC):
             return awaited.text
         return f"{self._expected.text}; then the next request's own reply ({awaited.text})"
 
-    def steps(self) -> tuple[Step, ...]:
-        """The exchanges since `forget_history`, in words."""
+    def steps(self, latest: int | None = None) -> tuple[Step, ...]:
+        """The exchanges since `forget_history`, or so many of the `latest`, in words."""
         return self.transcript.steps(
-            self.protocol, self.capacity.promised, self.describe_sent, self._reply_wire
+            self.protocol, self.capacity.promised, self.describe_sent, self._reply_wire, latest
         )
 
     def fail(self, expected: str, happened: str) -> NoReturn:

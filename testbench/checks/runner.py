@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
+from testbench.checks.budgets import Budgets
 from testbench.checks.check import Check, Effort
 from testbench.checks.expectation import Forbidden
 from testbench.checks.failure import ContractViolation, Failure, Skip, Suspicion
@@ -37,6 +38,7 @@ class Settings:
     expect_failure: Collection[str] = ()
     all_cuts: bool = False
     cut: str | None = None  # the one power cut to make
+    budgets: Budgets = field(default_factory=Budgets)
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ class CheckRunner:
         self.settings = settings or Settings()
         self._protocol = CheckProtocol.of(protocol_of(link))
         self._rig = self._protocol.rig(link, self.settings.timeout, self.settings.unsafe)
+        self._rig.meter.hold_to(self.settings.budgets)
         self._begun = False
         self._used = False
         self._unreachable: Failure | None = None  # at the very start, and not yet reported
@@ -123,7 +126,16 @@ class CheckRunner:
             return CheckResult(check, Outcome.SKIPPED, "it could harm real hardware; --unsafe runs it")
         if not self._ready():
             return CheckResult(check, Outcome.NOT_RUN, self._lost)
-        return replace(self._judge(check), seconds=time.monotonic() - start)
+        return replace(self._held_to_budgets(self._judge(check)), seconds=time.monotonic() - start)
+
+    def _held_to_budgets(self, result: CheckResult) -> CheckResult:
+        """An excess fails any check, even one whose own faults are only warnings or are expected."""
+        excess = self._rig.meter.take_excess()
+        if not excess or (result.failure and result.outcome is Outcome.FAILED):
+            return result
+        is_expected = result.check.name in self.settings.expect_failure and not result.failure
+        outcome = Outcome.EXPECTED_FAILURE if is_expected else Outcome.FAILED
+        return CheckResult(result.check, outcome, failure=replace(excess, clause=result.check.clause))
 
     def _ready(self) -> bool:
         rig = self._rig
@@ -173,5 +185,6 @@ class CheckRunner:
         if expected and check.generated:  # another seed may well meet the fault again
             return CheckResult(check, Outcome.PASSED, "these examples did not meet its expected failure")
         if expected:
-            return CheckResult(check, Outcome.FAILED, "it passes now: take it out of --expect-failure")
+            remark = "it passes now: take it out of --expect-failure, or of the project file's expect_failure"
+            return CheckResult(check, Outcome.FAILED, remark)
         return result

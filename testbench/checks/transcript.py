@@ -38,9 +38,10 @@ class Transcript:
         return sum(len(each.probe) + sum(len(r) - header for r in each.replies) for each in self.exchanges)
 
     def steps(
-        self, protocol: WireProtocol, buffer: int, describe: Describe, reply_wire: Encode
+        self, protocol: WireProtocol, buffer: int, describe: Describe, reply_wire: Encode, latest: int | None
     ) -> tuple[Step, ...]:
-        return tuple(_step(exchange, protocol, buffer, describe, reply_wire) for exchange in self.exchanges)
+        exchanges = list(self.exchanges)[-(latest or _KEPT) :]
+        return tuple(_step(exchange, protocol, buffer, describe, reply_wire) for exchange in exchanges)
 
 
 def _step(

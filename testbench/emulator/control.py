@@ -13,6 +13,7 @@ from testbench.emulator.image.shadow import without_redzones
 from testbench.emulator.link import EmulatorLink
 from testbench.emulator.machine import results
 from testbench.emulator.machine.machine import Machine
+from testbench.emulator.machine.registers import registers_of
 from testbench.emulator.power import Power
 from testbench.emulator.symbols.unwind import unwinder_for
 from testbench.errors import DeviceTimeout, Evidence, Location, UsageError
@@ -91,6 +92,14 @@ class Emulator(Connections, Power):
     def assumptions(self) -> tuple[str, ...]:
         """What has been assumed so far of registers that nothing models, and of pins that nothing drives."""
         return self._link.assumptions()
+
+    @property
+    def registers(self) -> dict[str, int]:
+        """The processor's registers by name, such as "pc", "sp" and "r0" or "a0". The FPU's are raw bits."""
+        machine = self._link.open_machine()
+        read = machine.engine.read_register
+        known = registers_of(machine.image.cpu)
+        return {each.name: read(each.unicorn_id) % (1 << 8 * each.size) for each in known}
 
     def address(self, name: str) -> int:
         """Return the address of the variable or function `name`. Raises `UsageError` unless it is unique."""

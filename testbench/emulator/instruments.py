@@ -15,6 +15,7 @@ from testbench.errors import Location
 
 if TYPE_CHECKING:
     from testbench.emulator.machine.machine import Machine, MachineState
+    from testbench.emulator.machine.meter import Meter
 
 # What became of a short case, as bits: an edge with a new count, a new edge, a new stop, and its goal.
 NEW_COUNT, NEW_EDGE, NEW_STOP, REACHED = 1, 2, 4, 8
@@ -90,6 +91,12 @@ class Instruments:
     def watch(self, on: bool) -> None:
         """For comparisons, goals and preemption points. It slows the firmware, and a change costs a pause."""
         self._machine.engine.hook_instructions(on)
+
+    def meter(self, max_stack: int | None, max_time: float | None) -> Meter:
+        """A new one, which knows of no request yet."""
+        from testbench.emulator.machine.meter import Meter
+
+        return Meter(self._machine, max_stack, max_time)
 
     def novelty(self) -> int:
         """`NEW_EDGE`, `NEW_COUNT` or 0, for what has run since edges were last looked at."""

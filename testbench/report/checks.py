@@ -11,6 +11,7 @@ from testbench.checks.limits import Capacity
 from testbench.checks.observed import Observed
 from testbench.checks.runner import CheckResult, Outcome
 from testbench.report.run import Run
+from testbench.report.usage import usage_json
 from testbench.text import printable
 from testbench.wire.loader import load_protocol
 from testbench.wire.protocol import WireProtocol
@@ -106,6 +107,7 @@ class CheckReport:
                 for survey in self.observed.surveys
             ],
             "suspicious": self.observed.suspicious,
+            "usage": usage_json(self.observed.usage),
             "buffer": {
                 "advertised": capacity.advertised,
                 "real": capacity.exact,

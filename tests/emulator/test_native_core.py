@@ -12,7 +12,7 @@ import pytest
 
 from testbench.emulator import instruments, native
 from testbench.emulator.gdb_server import halting
-from testbench.emulator.native import build
+from testbench.emulator.native import build, meter
 from testbench.errors import Error, LinkError
 from tests.emulator.probes import ask, probe, word
 
@@ -91,6 +91,7 @@ def test_python_mirrors_each_structure_and_enum_of_the_library():
         "Comparison": instruments._COMPARISON.size,
         "PreemptionPoint": instruments._PREEMPTION_POINT.size,
     }
+    ours |= {each.__name__: ctypes.sizeof(each) for each in (meter.Moment, meter.Thresholds, meter.Meter)}
     ours |= {"MAX_PERIPHERALS": native.MAX_PERIPHERALS, "MAX_PORTS": native.MAX_PORTS}
     enums = {"MAPPING": native.MappingKind, "EXIT": native.Exit, "TRAP": native.TrapKind}
     enums |= {"RESET": native.ResetCause, "USES": native.Uses, "HALT": halting.Reason}

@@ -16,11 +16,13 @@ from testbench.checks.protocol import CheckProtocol
 from testbench.checks.rig import DEFAULT_TIMEOUT
 from testbench.checks.runner import CheckResult, CheckRunner, Outcome, Settings
 from testbench.cli import arguments
+from testbench.cli.budget_flags import add_budgets, chosen_budgets, repeated_budgets
 from testbench.cli.console import DIM, GREEN, RED, YELLOW, Console
 from testbench.cli.html_flag import add_html
 from testbench.errors import UsageError
 from testbench.links.base import Link
 from testbench.report.checks import CheckReport
+from testbench.report.usage import usage_table
 from testbench.targets.options import TargetKind
 from testbench.text import command_line, count, printable
 from testbench.wire.loader import load_protocol
@@ -50,6 +52,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--all-cuts", action="store_true", help="cut the power at every flash operation")
     parser.add_argument("--cut", metavar="NAME", help="make only this power cut, as a failure names it")
+    add_budgets(parser)
     arguments.add_timeout(parser, DEFAULT_TIMEOUT)
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the results as JSON")
     parser.add_argument("--junit", type=Path, metavar="FILE", help="write the results as JUnit XML")
@@ -62,6 +65,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _repeat_command(args: argparse.Namespace, seed: int, result: CheckResult) -> str:
     words = ["testbench", "check", args.target, *arguments.repeated_flags(args, DEFAULT_TIMEOUT)]
+    words += repeated_budgets(args)
     if result.check.name == "update":
         words += ["--update", str(args.update)]
     if result.failure and result.failure.cut:
@@ -144,6 +148,7 @@ def run(args: argparse.Namespace) -> int:
     if not wanted:
         raise UsageError("--skip leaves no check to run")
 
+    budgets = chosen_budgets(args, target)
     report.results.extend(
         CheckResult(check, Outcome.SKIPPED, "--skip names it")
         if check.name in skipped
@@ -158,7 +163,9 @@ def run(args: argparse.Namespace) -> int:
         _reporting_coverage(args, link),
     ):
         set_hypothesis_home_dir(scratch)  # or it leaves a cache in the user's folder
-        settings = Settings(args.strict, args.unsafe, seed, args.timeout, expected, args.all_cuts, args.cut)
+        settings = Settings(
+            args.strict, args.unsafe, seed, args.timeout, expected, args.all_cuts, args.cut, budgets
+        )
         runner = CheckRunner(link, settings)
         at_boot = link.emulator.assumptions() if link.emulator else ()
         report = replace(report, capacity=runner.capacity, observed=runner.observed, assumptions=at_boot)
@@ -179,6 +186,8 @@ def run(args: argparse.Namespace) -> int:
         _show_not_run(console, report)
 
     console.line()
+    for line in usage_table(report.observed.usage):
+        console.line(line)
     for note in report.notes():
         console.line(printable(note))
     if report.capacity.advertised:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from unicorn import arm_const as arm
 
 from testbench.emulator.architecture import CORTEX_M, WORD
-from testbench.emulator.gdb_server.registers import registers_of
 from testbench.emulator.machine.machine import Machine
+from testbench.emulator.machine.registers import registers_of
 from testbench.emulator.native import PAGE_MAY_EXECUTE
 from testbench.emulator.stops.diagnosis import Diagnosis
 from testbench.errors import Location

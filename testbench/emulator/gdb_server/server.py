@@ -8,8 +8,8 @@ from enum import IntEnum
 from testbench.emulator.architecture import WORD
 from testbench.emulator.gdb_server.halting import Access, Halting, Reason, Watchpoint
 from testbench.emulator.gdb_server.packets import MAX_PACKET, Packets, is_readable, wait_until_readable
-from testbench.emulator.gdb_server.registers import target_description
 from testbench.emulator.machine.machine import Machine
+from testbench.emulator.machine.registers import target_description
 from testbench.errors import Evidence, Stop, StopKind, UsageError
 
 HOST = "127.0.0.1"

@@ -20,6 +20,8 @@ from testbench.emulator.boards.board import Peripheral
 from testbench.emulator.image.image import Image
 from testbench.emulator.image.shadow import find_shadow
 from testbench.emulator.machine.context_layout import context_layout
+from testbench.emulator.native.meter import Meter
+from testbench.emulator.symbols.stack_names import TASK_VARIABLE
 from testbench.errors import LinkError, UsageError
 
 # Unicorn's model of each core, and its CPUID.
@@ -76,6 +78,8 @@ class Engine:
         self.close = weakref.finalize(self, _free, self._handle, self._context, self.core)
         self.status: native.Status = self.library.core_status(self.core).contents
         self.controls: native.Controls = self.library.core_controls(self.core).contents
+        self.meter = Meter.from_address(self.library.core_meter(self.core))
+        self.meter.task_variable = image.program.addresses.get(TASK_VARIABLE, 0)
         self._block_hook = self._hook(uc.UC_HOOK_BLOCK, self.library.core_on_block)
         self._hook(uc.UC_HOOK_INTR, self.library.core_on_exception)
         self._hook(uc.UC_HOOK_TLB_FILL, self.library.core_on_tlb_miss)

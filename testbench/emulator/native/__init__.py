@@ -20,8 +20,8 @@ from enum import IntEnum, IntFlag
 from testbench.emulator.native import build
 from testbench.errors import LinkError
 
-MAX_PERIPHERALS, MAX_PORTS, MAX_OUTPUTS, MAX_INPUTS = 128, 16, 16, 32
-_MAX_KEYS, _MAX_NESTING, _MAX_REGISTERS = 12, 32, 33
+MAX_PERIPHERALS, MAX_PORTS, MAX_OUTPUTS = 128, 16, 16
+_MAX_KEYS, MAX_NESTING, MAX_REGISTERS = 12, 32, 33
 UNICORN_FUNCTIONS = (
     "reg_read",
     "reg_write",
@@ -125,11 +125,11 @@ class Status(Structure):
         *_fields(c_uint32, "input_position idleness asleep block block_size previous_block previous_size"),
         *_fields(c_uint32, "last_register last_unmodelled unmodelled_reader"),
         *_fields(c_uint32, "started_peripheral wait_site trap trap_address"),
-        ("trap_registers", c_uint32 * _MAX_REGISTERS),
+        ("trap_registers", c_uint32 * MAX_REGISTERS),
         *_fields(c_uint32, "stall stalled_at"),
         ("preempted", ActiveException),
         *_fields(c_uint32, "shared_address shared_by depth"),
-        ("active", ActiveException * _MAX_NESTING),
+        ("active", ActiveException * MAX_NESTING),
     )
 
 
@@ -209,6 +209,10 @@ _FUNCTIONS = {
     "core_comparisons": (c_void_p,),
     "core_preemption_points": (c_void_p,),
     "core_hook_instructions": (None, c_bool),
+    "core_meter": (c_void_p,),
+    "core_start_meter": (None, c_void_p),
+    "core_stop_timing": (None,),
+    "core_stop_meter": (c_uint32,),
     "core_dismiss_wait": (None,),
     "core_drain_transmitters": (None,),
     "core_uart_uses": (c_uint32, c_uint32),

@@ -177,7 +177,7 @@ enum { MARK_BREAKPOINT = 1, MARK_BACKGROUND = 2 };
 typedef struct {
     uint32_t address;
     uint16_t size, instructions;
-    uint64_t count : 55, flags : 9;
+    uint64_t count : 42, dip : 10, flags : 12;  // dip: the words by which it takes the stack pointer down
 } Block;
 
 typedef struct {
@@ -300,6 +300,7 @@ EXPORT bool core_mark(Core *core, uint32_t address, uint32_t mark, bool set);
 
 // batch.c and instructions.c
 EXPORT uint32_t core_run_batch(Core *core, const Batch *batch);
+EXPORT int core_watchdog_time(Core *core);  // see batch.c
 EXPORT void core_preempt(Core *core, uint32_t bytes, uint32_t instructions);
 EXPORT const Comparison *core_comparisons(Core *core);
 EXPORT const PreemptionPoint *core_preemption_points(Core *core);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core.h"
+#include "core/meter.h"
 #include "cpu/cortex_m.h"
 
 #define NOWHERE 1u  // no block starts at an odd address
@@ -74,7 +75,13 @@ enum {
     BLOCK_DIVIDES = 128,
     BLOCK_USES_FPU = 256,
     BLOCK_CHECKS = BLOCK_NEEDS_ALIGNMENT | BLOCK_DIVIDES | BLOCK_USES_FPU,
+    // What it does to the stack pointer. See meter.c.
+    BLOCK_DIPS = 512,
+    BLOCK_LOSES_STACK = 1024,  // its code does not tell where it leaves it
+    BLOCK_SWITCHES_STACK = 2048,
+    BLOCK_METERED = BLOCK_DIPS | BLOCK_LOSES_STACK,
 };
+enum { MAX_DIP = 1023 };
 
 typedef struct {
     uint64_t words[EXCEPTIONS / 64];
@@ -170,6 +177,7 @@ typedef struct {
     Status status;
     Devices devices;
     Preemption preemption;
+    Stacks stacks;
     uint64_t busy_since, sent_at, foreground_at;  // in instructions
     uint64_t input_at;                            // in cycles
     uint32_t polls_left, clock_reads;
@@ -261,7 +269,9 @@ struct Region {
 
 struct Core {
     uint64_t slow_path_at;  // the count of instructions at which the block hook leaves its fast path
-    uint32_t watched, checked_blocks;  // flags of blocks
+    uint64_t meter_at;      // the cycle from which it calls the meter before any block
+    uint32_t watched, checked_blocks, metered_blocks;  // flags of blocks
+    Meter *meter;
     Coverage *coverage;
     LoopSearch idle_loop;
     State state;
@@ -432,6 +442,15 @@ void renew_polls(Core *core);
 // idle_loop.c
 void restart_loop_search(Core *core, uint64_t interval);
 void search_for_loop(Core *core, uint32_t address);
+
+// meter.c and stack_effects.c
+void meter_block(Core *core, const Block *block);
+void meter_switch(Core *core);
+void meter_frame(Core *core, uint32_t sp, uint32_t address);
+void meter_enter_pendsv(Core *core);
+void meter_leave_pendsv(Core *core);
+void meter_transfer(Core *core, bool sent);
+void describe_stack_effects(Core *core, Block *block);
 
 // coverage.c
 Block *find_block(Core *core, uint32_t address, uint32_t size);

@@ -37,6 +37,11 @@ class Diagnosis:
     def chain(self, registers: Sequence[int], active: Sequence[Interruption]) -> tuple[Location, ...]:
         return (*self._locate(self.own_sites(registers, active)), *self._interrupted(active))
 
+    def outline(self, registers: Sequence[int], active: Sequence[Interruption]) -> tuple[Location, ...]:
+        """Like `chain`, with each call site once, so that a recursion does not hide its callers."""
+        sites = list(dict.fromkeys(self.own_sites(registers, active)))
+        return (*self._locate(sites), *dict.fromkeys(self._interrupted(active)))
+
     def place(self, address: int) -> Location:
         return self._unwinder.source.locate(address)[0]
 

@@ -6,6 +6,7 @@ from enum import Enum
 
 from testbench.emulator.architecture import CORTEX_M, RV32, WORD, Architecture
 from testbench.emulator.native import Status, TrapKind
+from testbench.emulator.native.meter import Moment
 
 
 class Cause(Enum):
@@ -99,7 +100,7 @@ def exception_name(number: int, architecture: Architecture) -> str:
 
 
 def interruptions(
-    status: Status, architecture: Architecture, registers: list[int]
+    status: Status | Moment, architecture: Architecture, registers: list[int]
 ) -> tuple[Interruption, ...]:
     found = []
     for active in status.active[: status.depth][::-1]:

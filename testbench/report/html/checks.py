@@ -21,6 +21,7 @@ from testbench.report.html.page import (
     clipped,
 )
 from testbench.report.html.power_cuts import power_cuts
+from testbench.report.html.usage import usage_section
 from testbench.text import count
 from testbench.wire.culprit import culprit_of
 
@@ -151,6 +152,7 @@ def check_page(report: CheckReport) -> Page:
         Section("Never accepted", _never_accepted(report), "The code behind these requests was not tested."),
         Section("Tolerated faults", _failures(report, tolerated), "Warnings and expected failures."),
         Section("Power cuts", power_cuts(report.observed.surveys), "To repeat one, give its name to --cut."),
+        usage_section(report.observed.usage),
         Section("Receive buffer", _buffer(report.capacity), f"{capacity[:1].upper()}{capacity[1:]}."),
         Section("All checks", [Table(["Outcome", "Check", "Clause", "About"], rows)] if rows else []),
         assumptions(report.assumptions),

@@ -101,6 +101,7 @@ void note_empty_poll(Core *core) {
 
 void note_transfer(Core *core, bool sent) {
     State *state = &core->state;
+    meter_transfer(core, sent);
     state->busy_since = state->rested_at = state->status.instructions;
     state->polls_left = sent || input_is_arriving(core) ? POLLS_IN_TRANSFER : IDLE_POLLS;
     state->clock_reads = state->looks = 0;

@@ -17,6 +17,12 @@ enum {
 Core *core_create(const Setup *setup) {
     Core *core = calloc(1, sizeof *core + setup->context_size + MODEL_STATES_SIZE);
     if (!core) return NULL;
+    if (!(core->meter = calloc(1, sizeof *core->meter))) {
+        free(core);
+        return NULL;
+    }
+    core->metered_blocks = BLOCK_METERED;
+    meter_switch(core);
     core->setup = *setup;
     core->idle_loop.context = (uint8_t *)(core + 1);
     core->idle_loop.model_states = core->idle_loop.context + setup->context_size;
@@ -28,6 +34,7 @@ Core *core_create(const Setup *setup) {
 
 void core_destroy(Core *core) {
     free_memory(core);
+    free(core->meter);
     free(core);
 }
 
@@ -53,6 +60,8 @@ void core_reset(Core *core) {
     core->state.devices.riscv.timer = true;  // mtimecmp starts at 0
     core->state.devices.bite_at = NEVER;
     core->state.status.limit[0] = 0;
+    core->state.stacks = (Stacks){0};
+    meter_switch(core);
     nvic_reset(core);
     clear_registers(core);
     renew_polls(core);
@@ -153,6 +162,7 @@ void note_exception(Core *core) {
         core->state.preemption.stalled = false;
         status->preempted = status->active[status->depth - 1];
     }
+    if (!core->setup.riscv) meter_switch(core);
     core->state.edge = EDGES;
     restart_loop_search(core, status->depth ? LOOK_AFTER_START : LOOK_AFTER_EXCEPTION);
 }
@@ -242,6 +252,7 @@ void core_on_block(void *engine, uint64_t wide_address, uint32_t size, Core *cor
         }
         if (block->flags & BLOCK_RETURNS) edge = EDGES;
     }
+    if (block->flags & core->metered_blocks || now(core) >= core->meter_at) meter_block(core, block);
     state->status.instructions += block->instructions;
     block->count++;
     uint8_t *count = &core->coverage->edges[state->edge ^ id];

@@ -37,6 +37,7 @@ void core_restore(Core *core, const uint8_t *snapshot) {
     memcpy(&count, snapshot, COUNT_SIZE);
     memcpy(&core->state, snapshot + COUNT_SIZE, state_size(core));
     core->exit = EXIT_NONE;
+    core->meter_at = 0;
     core->passed_breakpoint = NOWHERE;
     setup->unicorn.context_restore(setup->engine, snapshot + COUNT_SIZE + state_size(core));
     for (size_t index = 0; index < core->written_count; index++) {

@@ -80,6 +80,7 @@ static void start_handler(Core *core, ActiveException interrupted, uint32_t code
     set_register(core, ARM_LR, code);
     const uint32_t flags = xpsr & ~(uint32_t)(XPSR_IT | XPSR_NUMBER | XPSR_PADDED);
     switch_mode(core, control, control & CONTROL_UNPRIVILEGED, flags | XPSR_THUMB | number);
+    if (number == PENDSV && code & RETURN_PROCESS_STACK) meter_enter_pendsv(core);
     note_exception(core);
     jump(core, handler, handler & 1);
 }
@@ -109,6 +110,7 @@ void cortex_m_enter(Core *core, uint32_t number) {
         trap(core, TRAP_WRITE, address);
         return;
     }
+    meter_frame(core, sp, address);
     set_register(core, ARM_SP, address);
     const uint32_t stack = control & CONTROL_PROCESS_STACK ? RETURN_PROCESS_STACK : 0;
     const uint32_t code = EXC_RETURN | (depth ? 0 : RETURN_THREAD | stack) | (with_fpu ? 0 : RETURN_NO_FPU);
@@ -132,6 +134,7 @@ static void return_from_exception(Core *core) {
         return;
     }
     const uint32_t sp = address + frame_size(with_fpu) + (frame.xpsr & XPSR_PADDED ? 4 : 0);
+    if (status->active[status->depth - 1].number == PENDSV) meter_leave_pendsv(core);
     const uint32_t number = status->active[--status->depth].number;
     nvic_deactivate(core, number);
     if (number != NMI) set_register(core, ARM_FAULTMASK, 0);

@@ -72,18 +72,20 @@ uint32_t core_run_batch(Core *core, const Batch *batch) {
     for (uint32_t index = 0; index < batch->count; index++) shared += batch->sizes[index];
     core->watch.goal = batch->goal;
     core->controls.budget = batch->limit;
+    core->metered_blocks = core->meter->is_on = 0;  // a restore follows, so the meter misses nothing
     uint32_t done = 0;
     for (bool reached = false; done < batch->count && !reached; bytes += batch->sizes[done++]) {
         batch->outcomes[done] = run_case(core, batch, bytes, batch->sizes[done], shared);
         reached = batch->outcomes[done] & OUTCOME_GOAL;
     }
+    core->metered_blocks = BLOCK_METERED;
     core->watch.goal.pc = NOWHERE;
     core->controls.output_size = core->controls.input_size = 0;
     return done;
 }
 
 // The milliseconds, rounded up, after which a watchdog would bite if nothing fed it; 0 if none runs.
-EXPORT int core_watchdog_time(Core *core) {
+int core_watchdog_time(Core *core) {
     const uint64_t bite_at = core->state.devices.bite_at;
     if (bite_at == NEVER) return 0;
     const uint64_t left = (bite_at - earlier(bite_at, now(core))) * 1000 / core->state.status.hertz;

@@ -29,7 +29,8 @@ static void describe(Core *core, Block *block, uint32_t address, uint32_t size) 
     } while (offset < size);
     for (uint32_t index = 0; index < core->breakpoint_count; index++)
         if (core->breakpoints[index] == address) flags |= BLOCK_BREAKPOINT;
-    *block = (Block){address, (uint16_t)size, (uint16_t)instructions, 0, flags};
+    *block = (Block){address, (uint16_t)size, (uint16_t)instructions, 0, 0, flags};
+    describe_stack_effects(core, block);
     if (!core->setup.riscv) describe_checks(core, block);
 }
 

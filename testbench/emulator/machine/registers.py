@@ -1,4 +1,4 @@
-"""The registers that gdb is shown, and the target description that tells it of them."""
+"""The registers that a test or gdb is shown, and the target description that tells gdb of them."""
 
 from collections.abc import Iterator
 from itertools import groupby
