@@ -56,6 +56,7 @@ class EmulatorLink(Link):
         uart: str | None = None,
         baud: int | None = None,
         svd: Path | None = None,
+        before_boot: Callable[["EmulatorLink"], None] | None = None,
     ) -> None:
         if budget is not None and budget < 1:
             raise UsageError(f"the budget must be at least 1 instruction, not {budget}")
@@ -70,6 +71,8 @@ class EmulatorLink(Link):
         self.power_cycles = 0
         self.last_cut: PowerCut | None = None  # while its consequences are being tested
         try:
+            if before_boot:
+                before_boot(self)
             boot(self._runner, self._uart)
         except BaseException:
             self.close()

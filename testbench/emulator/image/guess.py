@@ -3,6 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from testbench.emulator.boards.board import Board, within
@@ -10,6 +12,7 @@ from testbench.emulator.boards.parts import Part, all_parts
 from testbench.emulator.image.program import Program
 
 _SHOWN = 6
+_SEARCHED = 64 << 20  # bytes of a file, for the name of its chip
 _WORDS = 32  # the most frequent names that count
 
 
@@ -30,8 +33,23 @@ class _Signs(NamedTuple):
     same_core: bool
 
 
-def guess_parts(content: bytes, fits: Sequence[Fit]) -> str | None:
-    """A clause for a message, or None if nothing tells. `content` is that of the file, with its DWARF."""
+class Guess(NamedTuple):
+    """The parts that are equally likely, and why. As text, it is a clause for a message."""
+
+    parts: list[Part]
+    reasons: list[str]
+
+    def __str__(self) -> str:
+        names = list(dict.fromkeys(part.pattern for part in self.parts))
+        others = f" or {len(names) - _SHOWN} more" if len(names) > _SHOWN else ""
+        return f"a guess from {' and '.join(self.reasons)} is {', '.join(names[:_SHOWN])}{others}"
+
+
+def guess_parts(path: Path, fits: Sequence[Fit]) -> Guess | None:
+    """None if nothing tells."""
+    content = b""
+    with suppress(OSError), path.open("rb") as file:  # FILE@ADDRESS has nothing but what is loaded
+        content = file.read(_SEARCHED)
     families = {fit.board.name: fit for fit in fits}
     pattern = f"(?:{'|'.join(map(re.escape, families))})[0-9a-z]*"
     texts = content, *(section.data for section in fits[0].program.sections)
@@ -45,11 +63,9 @@ def guess_parts(content: bytes, fits: Sequence[Fit]) -> str | None:
     best = max(signs.values(), default=None)
     if not best or not (best.family_named or best.stack_at_end):
         return None
-    names = list(dict.fromkeys(part.pattern for part, found in signs.items() if found == best))
     reasons = ["the names in the file"] if best.family_named else []
     reasons += ["where its stack starts"] if best.stack_at_end else []
-    others = f" or {len(names) - _SHOWN} more" if len(names) > _SHOWN else ""
-    return f"a guess from {' and '.join(reasons)} is {', '.join(names[:_SHOWN])}{others}"
+    return Guess([part for part, found in signs.items() if found == best], reasons)
 
 
 def _signs(part: Part, fit: Fit, words: Counter[str]) -> _Signs | None:

@@ -27,7 +27,6 @@ _STACK_ENDS = (
     ("__stack_bottom", "__stack_top"),
 )
 _LARGEST_FRAME = 1 << 20
-_SEARCHED = 64 << 20  # bytes of a file, for the name of its chip
 _MOST_CAPABLE = "cortex-m7"  # for firmware whose core nothing tells: it runs the code of all but Armv8-M
 # Where a vector table may lie behind a second-stage loader or an image's header.
 _TABLE_OFFSETS = range(0, 0x1001, 0x80)
@@ -95,7 +94,8 @@ def load_image(
     return replace(image, board=replace(image.board, register_names=read_svd(svd)))
 
 
-def _suggestions(path: Path, load: Sequence[str], named: tuple[Program, ...]) -> str | None:
+def fitting_boards(path: Path, load: Sequence[str] = (), named: tuple[Program, ...] = ()) -> list[Fit]:
+    """The built-in boards whose memory holds the firmware."""
     fits = []
     for board in map(load_board, built_in_boards()):
         with suppress(UsageError):
@@ -105,13 +105,15 @@ def _suggestions(path: Path, load: Sequence[str], named: tuple[Program, ...]) ->
             # Firmware that would start in the board's RAM is more likely for a chip that has flash there.
             if within(board.flash or board.ram, image.start, 1):
                 fits.append(Fit(board, image.program, image.initial_sp))
-    if not fits:
+    return fits
+
+
+def _suggestions(path: Path, load: Sequence[str], named: tuple[Program, ...]) -> str | None:
+    if not (fits := fitting_boards(path, load, named)):
         return None
-    content = b""
-    with suppress(OSError), path.open("rb") as file:  # FILE@ADDRESS has nothing but what is loaded
-        content = file.read(_SEARCHED)
     fitting = f"it fits {', '.join(fit.board.name for fit in fits)}"
-    return "; ".join(filter(None, [guess_parts(content, fits), fitting]))
+    guess = guess_parts(path, fits)
+    return f"{guess}; {fitting}" if guess else fitting
 
 
 def _fit(path: Path, chosen: Board | None, load: Sequence[str], named: tuple[Program, ...]) -> Image:
