@@ -7,7 +7,7 @@ and asks for that view with `of`. `protocols/interface.py` joins the views.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from types import MappingProxyType
@@ -96,6 +96,19 @@ class WireProtocol(ABC):
         It finds the senders and the order in a capture that does not record them.
         """
         return None
+
+    @property
+    def request_names(self) -> Sequence[str]:
+        """What its requests are called, for the faults that name one."""
+        return ()
+
+    def request_name(self, payload: bytes) -> str | None:
+        """Return which of the `request_names` a host's `payload` has; None if it has none."""
+        return None
+
+    def is_answer(self, request: bytes, payload: bytes) -> bool:
+        """Return whether the device's `payload` can be the reply, or the error, to the payload `request`."""
+        return False
 
     def fields(self, payload: bytes, direction: Direction) -> dict[str, int]:
         """Return where each field of a `payload` of that `direction` starts, in order, for a hex dump."""

@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from testbench.protocols.interface import FullProtocol
-from testbench.protocols.minrpc.wire.codec import HEAD
+from testbench.protocols.minrpc.wire.codec import HEAD, packet_code
 from testbench.protocols.minrpc.wire.describe import describe_message
 from testbench.protocols.minrpc.wire.frames import START, encode_frame
 from testbench.protocols.minrpc.wire.framing import MinRpcFraming
@@ -70,6 +70,27 @@ class MinRpc(FullProtocol):
             asked = Turn.ORDER if code == Code.Shutdown else Turn.REQUEST
             turns = (None, Turn.REPLY) if code in REPLY_CODES else (asked, None)
         return turns[direction is Direction.TO_HOST]
+
+    @property
+    def request_names(self) -> Sequence[str]:
+        return "StartInit", *(code.name for code in Code if code not in REPLY_CODES)
+
+    def request_name(self, payload: bytes) -> str | None:
+        message = decode_message(payload)
+        if message and message.kind == Kind.START_INIT:
+            return "StartInit"
+        if message and message.kind == Kind.NORMAL:
+            claimed = packet_code(message.body)
+            return next((code.name for code in Code if code == claimed and code not in REPLY_CODES), None)
+        return None
+
+    def is_answer(self, request: bytes, payload: bytes) -> bool:
+        asked, reply = decode_message(request), decode_message(payload)
+        if not (asked and reply) or self.turn(payload, Direction.TO_HOST) is not Turn.REPLY:
+            return False
+        if asked.kind == Kind.START_INIT:
+            return reply.answers(asked.initiator)
+        return reply.kind == Kind.NORMAL and reply.session == asked.session
 
     def fields(self, payload: bytes, direction: Direction) -> dict[str, int]:
         message = decode_message(payload)
