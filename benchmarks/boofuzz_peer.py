@@ -6,12 +6,14 @@ right reply. It has no model of memory and sends one request a case, as its user
 """
 
 import binascii
+import os
 import struct
 import tempfile
 import time
 from pathlib import Path
 
 import boofuzz as bf
+import psutil
 
 import testbench
 from testbench.links.deadline import Deadline
@@ -156,7 +158,23 @@ def _upload(board, data):
     )
 
 
-def _run(elf, seconds):
+def _cpu_clock():
+    """Seconds since now of the busier of boofuzz and QEMU, since with a core each they work side by side."""
+
+    def used():
+        alive = sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children())
+        return time.process_time(), alive + sum(os.times()[2:4])
+
+    start = used()
+    return lambda: max(now - then for now, then in zip(used(), start, strict=True))
+
+
+def _wall_clock():
+    start = time.monotonic()
+    return lambda: time.monotonic() - start
+
+
+def _run(elf, seconds, start_clock):
     """Seconds, cases, and whether the last one failed."""
     with testbench.open_link(f"qemu:{elf}") as link, tempfile.TemporaryDirectory() as scratch:
         board, cases, failed = Board(link), 0, False
@@ -168,7 +186,7 @@ def _run(elf, seconds):
                 failed = not board.is_well()
             except Exception as error:  # boofuzz would swallow it, and run on without a judge
                 raise SystemExit(f"boofuzz's monitor is broken: {error!r}") from error
-            if failed or time.monotonic() - start > seconds:
+            if failed or (cases % 16 == 0 and elapsed() > seconds):  # the CPU's clock is slow to read
                 raise Finished
 
         session = bf.Session(
@@ -183,21 +201,21 @@ def _run(elf, seconds):
         )
         for request in description(board):
             session.connect(request)
-        start = time.monotonic()
+        elapsed = start_clock()
         try:
             session.fuzz()
         except Finished:
-            return time.monotonic() - start, cases, failed
+            return elapsed(), cases, failed
     raise RuntimeError("boofuzz ran out of cases")
 
 
 def speed(elf, seconds):
-    elapsed, cases, failed = _run(elf, seconds)
+    elapsed, cases, failed = _run(elf, seconds, _wall_clock)
     assert not failed
     return cases / elapsed
 
 
 def hunt(elf, seconds):
-    """Seconds and cases to the first failure, or None. boofuzz has no seed: each run is the same."""
-    elapsed, cases, failed = _run(elf, seconds)
+    """CPU seconds and cases to the first failure, or None. boofuzz has no seed: each run is the same."""
+    elapsed, cases, failed = _run(elf, seconds, _cpu_clock)
     return (elapsed, cases) if failed else None

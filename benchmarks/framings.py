@@ -1,9 +1,7 @@
-"""Decoding COBS, SLIP, MAVLink and UBX beside a package for each, and how each decoder's time grows."""
+"""Decoding COBS, SLIP, MAVLink and UBX beside a package for each, in CPU time."""
 
 import io
 import random
-import time
-import timeit
 from functools import partial
 
 import pyubx2
@@ -11,14 +9,13 @@ import sliplib
 from cobs import cobs
 from pymavlink.dialects.v20 import common
 
-from benchmarks.measure import heading, row, spread
+from benchmarks.measure import Comparison, compare, cpu_rate
 from testbench.wire.frames import Direction
 from testbench.wire.framings.stock import build_framing
 from testbench.wire.loader import load_protocol
-from tests.wire.layouts import LAYOUTS
-from tests.wire.streams import BANNER, CHECKED, is_message, payloads, read
+from tests.wire.streams import payloads, read
 
-ROUNDS = 5
+SECONDS = 0.1
 SIZE = 1 << 18  # payload bytes in a stream
 CHUNK = 4096  # bytes in one read from a port
 RANDOM = random.Random(0).randbytes(4096)
@@ -49,8 +46,8 @@ def with_sliplib(stream):
     return found
 
 
-def with_ours(framing, stream, judge=None):
-    return payloads(read(framing.decoder(256 if judge else 4096, judge), stream, CHUNK))
+def with_ours(framing, stream):
+    return payloads(read(framing.decoder(4096), stream, CHUNK))
 
 
 def mavlink_stream():
@@ -88,45 +85,31 @@ def with_description(protocol, stream):
     return [protocol.parse(payload, Direction.TO_HOST) for payload in found]
 
 
-def cpu_seconds(work, *arguments, number=5):
-    return timeit.timeit(partial(work, *arguments), timer=time.process_time, number=number) / number
+def _speed(amount, decode, stream):
+    return lambda: amount * cpu_rate(partial(decode, stream), SECONDS)
 
 
-def growth(framing, unit):
-    small, large = (cpu_seconds(with_ours, framing, unit * n, is_message, number=1) for n in (1, 10))
-    return large / small
+def _to_fields(name, stream, package, peer):
+    ours = partial(with_description, load_protocol(name))
+    messages = len(ours(stream))
+    assert messages == len(peer(stream))
+    ours, theirs = (_speed(messages, each, stream) for each in (ours, peer))
+    return Comparison(f"{name} messages, to fields", ours, f"`{package}`", theirs, 0.5, 2)
+
+
+def _to_payloads(kind, what, payload):
+    framing = build_framing(kind)
+    package, peer = ("cobs", with_cobs) if kind == "cobs" else ("sliplib", with_sliplib)
+    stream = framing.encode(payload) * (SIZE // len(payload))
+    assert with_ours(framing, stream) == peer(stream)
+    ours, theirs = (_speed(SIZE / 1e6, each, stream) for each in (partial(with_ours, framing), peer))
+    return Comparison(f"{kind.upper()}, {what}", ours, f"`{package}`", theirs, unit=" MB/s")
 
 
 def main(wanted):
-    heading("Decoding", "Ours", "Peer's", "Ratio")
-    for kind, what, payload in PAYLOADS:
-        if wanted(name := f"{kind.upper()}, {what}"):
-            framing, peer = build_framing(kind), with_cobs if kind == "cobs" else with_sliplib
-            stream = framing.encode(payload) * (SIZE // len(payload))
-            assert with_ours(framing, stream) == peer(stream)
-            times = [
-                (cpu_seconds(with_ours, framing, stream), cpu_seconds(peer, stream)) for _ in range(ROUNDS)
-            ]
-            speeds = (
-                spread([SIZE / 1e6 / each for each in side], " MB/s") for side in zip(*times, strict=True)
-            )
-            row(name, *speeds, spread([theirs / ours for ours, theirs in times]))
-    heading("Decoding to fields", "Ours", "Peer's", "Ratio")
-    for name, make, peer in ("MAVLink", mavlink_stream, with_pymavlink), ("UBX", ubx_stream, with_pyubx2):
-        if wanted(name):
-            ours, stream = partial(with_description, load_protocol(name)), make()
-            messages = len(ours(stream))
-            assert messages == len(peer(stream))
-            times = [(cpu_seconds(ours, stream), cpu_seconds(peer, stream)) for _ in range(ROUNDS)]
-            speeds = (
-                spread([messages / 1e3 / each for each in side], "k/s") for side in zip(*times, strict=True)
-            )
-            row(name, *speeds, spread([theirs / ours for ours, theirs in times]))
-    heading("A host's decoder", "Ten times the noise takes this many times as long", "Ten times the text")
-    names = "cobs", "slip", "hdlc", "length", "length-marked", "nmea", "modbus", "ubx", "xbee", "unframed"
-    for name in filter(wanted, names):
-        units = RANDOM, BANNER * (4096 // len(BANNER))
-        row(
-            name,
-            *(spread([growth((CHECKED | LAYOUTS)[name], unit) for _ in range(ROUNDS)]) for unit in units),
-        )
+    table = [
+        _to_fields("MAVLink", mavlink_stream(), "pymavlink", with_pymavlink),
+        _to_fields("UBX", ubx_stream(), "pyubx2", with_pyubx2),
+        *(_to_payloads(*each) for each in PAYLOADS),
+    ]
+    compare(table, wanted)

@@ -2,14 +2,13 @@
 
 import statistics
 import tempfile
-import time
 from functools import partial
 
 import testbench
-from benchmarks.bugs import LIMIT, SEEDS, cell, hunts
-from benchmarks.measure import heading, row, spread
+from benchmarks.bugs import AFTER_A_REQUEST, BugSet, times
+from benchmarks.measure import ROUNDS, cpu_seconds, heading, mark, row, spread
 from testbench.links.power_cuts import Plan, try_cuts
-from tests.fuzz.planted import Bug
+from tests.fuzz.planted import BEHIND_LOGIN, Bug
 from tests.state import node
 
 CAUSES = {
@@ -20,22 +19,19 @@ CAUSES = {
     "half-refused": "another period",
 }
 NEED_STATE = "narrow-trim", "half-refused"  # the messages alone do not say that anything is wrong
-ROUNDS = 40
+SAVES = 40
 
 
-def _hunt(name, description):
-    bug = Bug(partial(_on_its_board, name), CAUSES[name], description)
-    return cell(name, list(hunts({name: bug}, True, LIMIT)), LIMIT)
+def _in_the_node(description, without=()):
+    return {
+        name: Bug(partial(_on_its_board, name), cause, description)
+        for name, cause in CAUSES.items()
+        if name not in without
+    }
 
 
 def _on_its_board(name):
     return f"{node.build(name)}?board={node.BOARD}"
-
-
-def _seconds(work):
-    start = time.process_time()
-    work()
-    return time.process_time() - start
 
 
 def _cut_and_boot(seed):
@@ -43,26 +39,37 @@ def _cut_and_boot(seed):
     with testbench.connect(node.target()) as device:
         emulator, link, cuts = device.link.emulator, device.link, []
         device.send_setup()
-        start, times = link.snapshot(), []
-        for _ in range(ROUNDS):
+        start, pairs = link.snapshot(), []
+        for _ in range(SAVES):
             link.restore(start)
             cuts.clear()
-            cut = _seconds(
+            cut = cpu_seconds(
                 lambda: cuts.extend(try_cuts(emulator.record_flash(device.save), Plan(torn=True, seed=seed)))
             )
-            boot = _seconds(lambda: [emulator.power_cycle(seed) for _ in cuts])
-            times.append((cut / len(cuts), boot / len(cuts)))
-    return [statistics.median(each) for each in zip(*times, strict=True)]
+            boot = cpu_seconds(lambda: [emulator.power_cycle(seed) for _ in cuts])
+            pairs.append((cut / len(cuts), boot / len(cuts)))
+    return [statistics.median(each) for each in zip(*pairs, strict=True)]
 
 
 def main(wanted):
-    heading("Bug", "With its state, s", "With only its messages, s")
     with tempfile.TemporaryDirectory() as folder:
-        for name in filter(wanted, CAUSES):
-            without = "" if name in NEED_STATE else _hunt(name, node.messages_only(folder))
-            row(f"`{name}`", _hunt(name, node.DESCRIPTION), without)
-    if wanted("cut"):
-        cuts, boots = zip(*map(_cut_and_boot, SEEDS), strict=True)
-        heading("A cut, ms", "A cold boot, ms", "Ratio")
+        stateless = _in_the_node(node.messages_only(folder), without=NEED_STATE)
+        sets = [
+            BugSet("The sensor node, with its state described", _in_the_node(node.DESCRIPTION), 30, 3),
+            BugSet("The sensor node, with only its messages", stateless, 120, 20),
+            BugSet("`updater.c`: behind a login, with only its messages", BEHIND_LOGIN, 120, 20),
+            BugSet("`meter.c` and `logger.c`: after an earlier request", AFTER_A_REQUEST, 60, 10),
+        ]
+        times(sets, wanted)
+
+
+def power_cuts(wanted):
+    if wanted("A power cut"):
+        cuts, boots = zip(*map(_cut_and_boot, range(ROUNDS)), strict=True)
         ratios = [cut / boot for cut, boot in zip(cuts, boots, strict=True)]
-        row(spread([1000 * each for each in cuts]), spread([1000 * each for each in boots]), spread(ratios))
+        heading("A power cut, ms", "A cold boot, ms", "Times as long", "Floor", "Aim")
+        row(
+            *(f"{1000 * statistics.median(side):.3g}" for side in (cuts, boots)),
+            spread(ratios),
+            *(mark(goal, statistics.median(ratios) <= goal) for goal in (2, 1.2)),
+        )
