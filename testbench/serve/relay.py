@@ -4,6 +4,7 @@ One thread serves both, since a device on virtual time runs only inside its link
 that is likely to speak next, and looks at the other ever less often while both are quiet.
 """
 
+import threading
 import time
 
 from testbench.errors import DeviceTimeout, LinkClosed
@@ -17,11 +18,13 @@ _STALL = 3.0  # seconds that an end gets for that many bytes, beside their time 
 _LAST_WORDS = 0.5  # seconds of silence that end the device's answers to a host that has finished
 
 
-def relay(port: Link, device: Link, report: Report) -> None:
-    """Runs until the port itself closes."""
+def relay(port: Link, device: Link, report: Report, stop: threading.Event | None = None) -> None:
+    """Runs until the port itself closes, or for one more turn once `stop` is set."""
     to_host, to_device = _Outlet(port, report), _Outlet(device, report)
     wait, device_next = _SHORTEST_WAIT, True
-    while True:
+    is_last_turn = False
+    while not is_last_turn:
+        is_last_turn = stop is not None and stop.is_set()
         try:
             request = port.read(0 if device_next else wait)
         except LinkClosed:

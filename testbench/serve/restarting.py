@@ -20,6 +20,7 @@ class RestartingLink(LinkWrapper):
 
     def __init__(self, inner: Link, report: Report) -> None:
         super().__init__(inner)
+        self.first_death = ""  # the report of it
         self._report = report
         self._session_start = protocol_of(inner).session_start  # with none, any bytes are a new start
         self._revivable = inner.traits.disposable and inner.traits.resettable
@@ -70,12 +71,14 @@ class RestartingLink(LinkWrapper):
     def _died(self, error: LinkClosed) -> None:
         if not self._revivable:
             raise error
-        self._tell(
-            "has died", error.evidence.stop or self.inner.diagnose() or Stop(StopKind.EXIT, error.message)
-        )
+        stop = error.evidence.stop or self.inner.diagnose() or Stop(StopKind.EXIT, error.message)
+        told = self._tell("has died", stop)
+        self.first_death = self.first_death or told
         self._stopped = self._dead = True
         if self._spoken_to:
             self.reset()
 
-    def _tell(self, what: str, stop: Stop) -> None:
-        self._report("\n  ".join([f"{self.traits.name} {what}", *Evidence(stop=stop).lines()]))
+    def _tell(self, what: str, stop: Stop) -> str:
+        text = "\n  ".join([f"{self.traits.name} {what}", *Evidence(stop=stop).lines()])
+        self._report(text)
+        return text

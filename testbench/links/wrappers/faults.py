@@ -5,6 +5,7 @@ import logging
 import math
 import random
 import re
+import sys
 import time
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
@@ -13,6 +14,7 @@ from typing import Any, Self
 
 from testbench.errors import LinkClosed, UsageError
 from testbench.links.base import Link, LinkWrapper, sleep_until
+from testbench.links.wrappers.message_faults import MessageFault, MessageFaultLink, parse_message_fault
 from testbench.text import count, printable
 
 _CHANGES = ("flip", "drop", "repeat", "insert", "cut")
@@ -24,6 +26,7 @@ _log = logging.getLogger(__name__)
 _DEFAULT_STALL = 0.1
 _STRIKES_KEPT = 10_000
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e-\d+)?"
+_NAMED = re.compile(r"@[^\W\d]")
 _SYNTAX = re.compile(rf"(?:(h2d|d2h):)?([a-z]+)(?:@(\d{{1,18}})|:({_NUMBER}))(?:\+({_NUMBER}))?")
 
 
@@ -43,9 +46,12 @@ class Fault:
         return direction + self.kind + where + (f"+{self.seconds}" if self.kind == "stall" else "")
 
 
-def parse_faults(text: str) -> tuple[Fault, ...]:
-    """Such as `flip:0.001,d2h:drop@120,h2d:stall@40+0.5`."""
-    return tuple(_parse_fault(word.strip()) for word in text.lower().split(",") if word.strip())
+def parse_faults(text: str) -> tuple[Fault | MessageFault, ...]:
+    """Such as `flip:0.001,d2h:drop@120,h2d:stall@40+0.5,d2h:lose@upload_end`."""
+    words = filter(None, map(str.strip, text.split(",")))
+    return tuple(
+        parse_message_fault(word) if _NAMED.search(word) else _parse_fault(word.lower()) for word in words
+    )
 
 
 def _parse_fault(word: str) -> Fault:
@@ -53,7 +59,8 @@ def _parse_fault(word: str) -> Fault:
     if not match or match[2] not in KINDS:
         raise UsageError(
             f"{word!r} is not a fault: write [h2d:|d2h:]KIND@OFFSET or [h2d:|d2h:]KIND:RATE,"
-            f" where KIND is one of {', '.join(KINDS)}. A stall may end in +SECONDS"
+            f" where KIND is one of {', '.join(KINDS)}. A stall may end in +SECONDS."
+            " A fault can also name a message, as in d2h:lose@NAME"
         )
     direction, kind, offset, rate, seconds = match.groups()
     if rate and float(rate) > 1:
@@ -196,20 +203,25 @@ class _Lane:
 class FaultyLink(LinkWrapper):
     """Damages the bytes that pass. `struck` lists the latest faults, each at its exact offset.
 
-    As it closes, it logs a warning for each fault that never struck, or that was held back for safety.
+    As it closes, it logs a warning for each fault that never struck, or that was held back for safety. If
+    that fault names a message, it is an error.
 
     Args:
         inner: The link to wrap. Closing this one closes it.
-        faults: What to do to the bytes, such as `"flip:0.001,d2h:drop@120"`.
+        faults: What to do to the bytes or to messages, such as `"flip:0.001,d2h:drop@120,d2h:lose@ping"`.
         seed: Chooses the bytes for the faults that have a rate.
 
     Raises:
-        UsageError: A fault is written wrongly.
+        UsageError: A fault is written wrongly, or names no request of the link's protocol.
     """
 
-    def __init__(self, inner: Link, faults: str | Iterable[Fault], seed: int = 0) -> None:
-        super().__init__(inner)
-        self._faults = parse_faults(faults) if isinstance(faults, str) else tuple(faults)
+    def __init__(self, inner: Link, faults: str | Iterable[Fault | MessageFault], seed: int = 0) -> None:
+        given = parse_faults(faults) if isinstance(faults, str) else tuple(faults)
+        named = [fault for fault in given if isinstance(fault, MessageFault)]
+        # Nearest to the device, so that a request which other faults have destroyed is owed no reply.
+        self._named = MessageFaultLink(inner, named) if named else None
+        super().__init__(self._named or inner)
+        self._faults = [fault for fault in given if isinstance(fault, Fault)]
         self._tally = _Tally()
         self.struck = self._tally.struck
         self._out, self._in = (_Lane(direction, self._faults, seed, self._tally) for direction in DIRECTIONS)
@@ -295,10 +307,23 @@ class FaultyLink(LinkWrapper):
                 traffic = f"the host sent {count(sent, 'byte')}, and the device {received:,}"
                 yield f"the fault {fault} never struck: {traffic}"
 
+    def missed(self) -> list[str]:
+        """Return a sentence for each fault that has not struck so far, or that was held back."""
+        return [*self._warnings(), *(self._named.missed() if self._named else ())]
+
     def close(self) -> None:
-        """Close the inner link, and warn of the faults that never struck or were held back."""
-        if not self._closed:
-            self._closed = True
-            for warning in self._warnings():
-                _log.warning("%s: %s", printable(self.traits.name), warning)
+        """Close the inner link, and warn of the faults that never struck or were held back.
+
+        Raises:
+            UsageError: A fault that names a message never struck, so the run did not test what it was to.
+        """
+        was_closed, self._closed = self._closed, True
         self.inner.close()
+        if was_closed:
+            return
+        named = list(self._named.missed()) if self._named else []
+        is_error = bool(named) and sys.exception() is None  # it must not hide why the run has ended
+        for warning in self._warnings() if is_error else self.missed():
+            _log.warning("%s: %s", printable(self.traits.name), warning)
+        if is_error:
+            raise UsageError("; ".join(named))
