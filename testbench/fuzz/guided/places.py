@@ -25,8 +25,8 @@ def _written(body: bytes, span: range, order: Literal["little", "big"], value: i
 
 def _widths(have: int, wanted: int) -> set[int]:
     """The fewest bytes that hold both, with and without a sign. A wider field has those bytes too."""
-    unsigned = max(have, wanted, 1).bit_length()
-    signed = max(min(value, _WORD - value) for value in (have, wanted)).bit_length() + 1
+    unsigned = (have | wanted | 1).bit_length()
+    signed = (min(have, _WORD - have) | min(wanted, _WORD - wanted)).bit_length() + 1
     return {-(-unsigned // 8), -(-min(signed, unsigned) // 8)}
 
 
@@ -39,6 +39,8 @@ def _occurrences(body: bytes, part: bytes) -> Iterator[int]:
 
 def numbers(body: bytes, have: int, wanted: int) -> Iterator[Place]:
     """Wherever `have` stands as an integer, in either byte order."""
+    if have & 0xFF not in body:  # as for most values. The lowest byte is in every width and order
+        return
     orders: tuple[Literal["little", "big"], ...] = "little", "big"
     for width in _widths(have, wanted):
         for order in orders[: 1 + (width > 1)]:

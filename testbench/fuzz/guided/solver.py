@@ -76,8 +76,9 @@ class _Step(NamedTuple):
 
     def is_other_half(self, comparison: Comparison) -> bool:
         """Where halves are compared with no branch between them, each must be passed again with the other."""
-        pc, kind = comparison.pc, comparison.kind
-        return bool((kind | self.kind) & _ARITHMETIC) and 0 < abs(pc - self.goal.pc) <= _NEAR
+        return 0 < abs(comparison.pc - self.goal.pc) <= _NEAR and bool(
+            (comparison.kind | self.kind) & _ARITHMETIC
+        )
 
 
 @dataclass
@@ -204,7 +205,8 @@ class ComparisonSolver:
             if each.left != each.right
             and (each not in step.before or step.is_other_half(each))
             and not (each.kind & CONSTANT and each.streak >= _REPEATS)
-            and repeats[each.pc, each.right] + repeats[each.pc, each.left] < _REPEATS + each.streak
+            and repeats.get((each.pc, each.right), 0) + repeats.get((each.pc, each.left), 0)
+            < _REPEATS + each.streak
         ]
         order = {pc: index for index, pc in enumerate(dict.fromkeys(each.pc for each in unequal))}
         return sorted(unequal, key=lambda each: (self._traces[each.pc], -order[each.pc]))
@@ -221,9 +223,9 @@ class ComparisonSolver:
         traced = snapshots.trace(step.at, last, step.body)
         before, has_checksum = frozenset(traced), self.checksums.are_passed(traced)
         for comparison in self._open(step, traced):
-            pc, caller, kind, streak = comparison.pc, comparison.caller, comparison.kind, comparison.streak
-            if not step.is_other_half(comparison) and self._is_passed(comparison):
+            if self._is_passed(comparison) and not step.is_other_half(comparison):
                 continue  # as most are, once a parser has been explored
+            pc, caller, _, _, _, kind, streak = comparison
             for source, places in sources:
                 site = pc, caller, streak, source.at == last, bool(step.place)
                 if self._record.spent[site] >= self._allowance:
@@ -254,9 +256,10 @@ class ComparisonSolver:
 
     def _is_passed(self, comparison: Comparison) -> bool:
         pc, caller, history, left, right, kind, _ = comparison
-        return all(
-            (pc, caller, history, wanted) in self._record.passed for _, wanted in _sides(left, right, kind)
-        )
+        passed = self._record.passed
+        if (pc, caller, history, right) not in passed:
+            return False
+        return (pc, caller, history, _sides(left, right, kind)[-1][1]) in passed
 
     def _goals(
         self, step: _Step, places: Places, comparison: Comparison, is_own: bool

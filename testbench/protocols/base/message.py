@@ -42,7 +42,8 @@ class Message:
     id: int | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "role", Role(self.role))
+        if type(self.role) is not Role:
+            object.__setattr__(self, "role", Role(self.role))
 
     def __str__(self) -> str:
         values = show_fields(self.fields)

@@ -154,6 +154,11 @@ class MessageProtocol(FullProtocol):
                 return self.request(name, serial)
         raise UsageError(f"{self.name} has no harmless request to send; it can still be decoded and logged")
 
+    @cached_property
+    def ping_name(self) -> str:
+        """The name of the request that `ping` gives."""
+        return self.ping(0).name
+
     def request(self, name: str, serial: int = 0, /, **values: Any) -> Message:
         """Return the request `name` with these `values`, and plain valid ones for its other fields.
 

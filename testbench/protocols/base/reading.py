@@ -69,9 +69,7 @@ def of_payload(protocol: MessageProtocol, payload: bytes) -> Expectation:
         return anything(f"{request.name} out of range", MALFORMED)
     if command.reply is None:
         return error_or_silence(protocol, request.name, SERVED)
-    return reply_to(
-        protocol, request, may_refuse=not protocol.has_ping or request.name != protocol.ping(0).name
-    )
+    return reply_to(protocol, request, may_refuse=not protocol.has_ping or request.name != protocol.ping_name)
 
 
 def _of_address(

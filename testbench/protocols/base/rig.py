@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from testbench.checks.expectation import Expectation, Forbidden, Unsafe, anything
@@ -17,6 +18,7 @@ from testbench.protocols.base import reading
 from testbench.protocols.base.channel import MessageChannel
 from testbench.protocols.base.message import Message, Role
 from testbench.protocols.base.protocol import ADDRESSED, MALFORMED, MessageProtocol
+from testbench.protocols.base.remembered import remembered
 from testbench.protocols.base.safety_filter import NOT_LISTED
 from testbench.protocols.base.samples import Samples
 from testbench.wire.damage import Damage
@@ -41,6 +43,8 @@ class MessageRig(Rig):
         self._ping_name = protocol.ping(0).name if protocol.has_ping else ""
         self._refused_lately: dict[str, None] = {}  # since the last `never_accepted`
         self._varied: set[str] = set()  # the requests that have been tried with other values
+        self._expectation_of = remembered(partial(reading.of_payload, protocol))
+        self._sound_frame = remembered(protocol.framing.encode)
 
     def open_channel(self) -> MessageChannel:
         return self.protocol.channel(self.link)
@@ -63,7 +67,7 @@ class MessageRig(Rig):
         self.samples.restart()
 
     def expect(self, payload: bytes) -> Expectation:
-        return reading.of_payload(self.protocol, payload)
+        return self._expectation_of(payload)
 
     def ping(self, unlike: Sequence[bytes] | None = None) -> bytes:
         return self.protocol.encode(self.samples.ping())
@@ -95,7 +99,7 @@ class MessageRig(Rig):
     def frame(self, body: bytes, damages: Sequence[Damage] = ()) -> bytes:
         """Raises `Forbidden` if the framing cannot carry the body."""
         try:
-            return super().frame(body, damages)
+            return super().frame(body, damages) if damages else self._sound_frame(self.wrap(body))
         except UsageError as error:
             raise Forbidden(str(error)) from None
 
@@ -197,7 +201,7 @@ class MessageRig(Rig):
         pairs = zip(_frames(events), expected, strict=False)
         served = [frame.payload for frame, each in pairs if each.unknown or isinstance(frame, Frame)]
         names = set(map(self.protocol.guard.resembled, filter(None, served)))
-        is_like_ping = names and (self.protocol.ping(0).name in names or self.samples.ping_reply_is_shared)
+        is_like_ping = names and (self.protocol.ping_name in names or self.samples.ping_reply_is_shared)
         return max(self.channel.quiet, self.timeout / 4) if is_like_ping else self.channel.quiet
 
     # What the device shows of itself.

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from testbench.checks.expectation import Destructive, Unsafe
 from testbench.protocols.base.fields import outside
+from testbench.protocols.base.remembered import remembered
 from testbench.wire.frames import Direction, Dropped, Frame, FrameEvent
 
 if TYPE_CHECKING:
@@ -108,6 +109,7 @@ class SafetyFilter(Filter):
 
     def __init__(self, protocol: "MessageProtocol", with_writes: "SafetyFilter | None" = None) -> None:
         self._protocol, self._with_writes = protocol, with_writes
+        self._of_message = remembered(self._judge_message)
         # In a language of text that we know only in part, `M1` is not a cut `M105`, and `atz` is `ATZ`.
         self._is_open_text = protocol.partial and bool(protocol.framing.forbidden_bytes)
         self._markers = {name: protocol.marker(name) for name in protocol.requests}
@@ -156,7 +158,7 @@ class SafetyFilter(Filter):
         found = [hazard for start in starts if (hazard := self._of_message(start)) is not None]
         return max(found, default=Hazard.UNLISTED)
 
-    def _of_message(self, payload: bytes) -> Hazard | None:
+    def _judge_message(self, payload: bytes) -> Hazard | None:
         """None if the payload is no listed request."""
         message = self._protocol.read(payload, Direction.TO_DEVICE)
         if message is None or (command := self._protocol.requests.get(message.name)) is None:

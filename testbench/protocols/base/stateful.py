@@ -225,7 +225,7 @@ class StatefulRig(MessageRig):
         if request is None or request.name not in protocol.requests:
             session.forget()
             return
-        is_valid = reading.of_payload(protocol, payload).clause == SERVED
+        is_valid = self._expectation_of(payload).clause == SERVED
         # Silence is how a request with no reply is accepted, unless the device was free to miss or ignore it.
         is_taken_silently = (
             protocol.requests[request.name].reply is None

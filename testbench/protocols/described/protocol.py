@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 from testbench.errors import UsageError
 from testbench.protocols.base.fields import Field, free_fields, outside
 from testbench.protocols.base.message import Command, Message, Role
 from testbench.protocols.base.protocol import ADDRESSED, POWER, STATE, MessageProtocol
+from testbench.protocols.base.remembered import remembered
 from testbench.protocols.base.rules import Address, Counting, MultiFrame, Place, frames_of
 from testbench.protocols.base.safety_filter import Marker, marker_pattern
 from testbench.protocols.described.pairing import Numbering
@@ -19,8 +20,6 @@ from testbench.wire.frames import Direction
 from testbench.wire.framing import Framing
 from testbench.wire.markers import MarkerIndex
 from testbench.wire.protocol import Clause
-
-_KEPT, _LONGEST_KEPT = 1024, 512  # payloads whose meaning is remembered, and their bytes
 
 Fit = tuple[Shape, dict[str, Any]]
 
@@ -168,14 +167,12 @@ class DescribedProtocol(MessageProtocol):
         return self._message(shape.role, "" if is_shared else shape.name, values)
 
     def read(self, payload: bytes, direction: Direction) -> Message | None:
-        if type(payload) is not bytes or len(payload) > _LONGEST_KEPT:
-            return super().read(payload, direction)
         return self._read_kept(payload, direction)
 
     @cached_property
     def _read_kept(self) -> Callable[[bytes, Direction], Message | None]:
         """The filter, the rig and the grammar each read the same payload, and a ping is read all the time."""
-        return lru_cache(_KEPT)(super().read)
+        return remembered(super().read)
 
     def _fits(self, payload: bytes, shapes: Iterable[Shape]) -> list[Fit]:
         """The shapes that a payload has, the likeliest first. Raises `ValueError` if there is none."""
@@ -222,19 +219,30 @@ class DescribedProtocol(MessageProtocol):
         return Message(role, name, values, number)
 
     def answer(self, request: Message, payload: bytes) -> Message | None:
+        for fit in self._answering_kept(payload, request.name):
+            if message := self._answer(request, payload, *fit):
+                return message
+        return None
+
+    @cached_property
+    def _answering_kept(self) -> Callable[[bytes, str], list[Fit]]:
+        return remembered(self._answering)
+
+    def _answering(self, payload: bytes, name: str) -> list[Fit]:
+        """The shapes in which a payload may answer a request of that name, the likeliest first."""
         shapes = [
             shape
             for shape in self._by_direction[Direction.TO_HOST]
-            if shape.role is not Role.REPLY or (shape.name == request.name and not shape.is_part)
+            if shape.role is not Role.REPLY or (shape.name == name and not shape.is_part)
         ]
         try:
             fits = self._fits(payload, shapes)
         except ValueError:
-            return None
+            return []
         if self._is_counted:  # the acknowledgement is tried before a refusal with the same bytes
             fits.sort(key=lambda fit: fit[0].role is Role.ERROR)
-        answers = (self._answer(request, payload, *fit) for fit in (fits if self._is_counted else fits[:1]))
-        return next(filter(None, answers), None)
+            return fits
+        return fits[:1]
 
     def _answer(
         self, request: Message, payload: bytes, shape: Shape, values: dict[str, Any]
@@ -256,8 +264,8 @@ class DescribedProtocol(MessageProtocol):
         return message
 
     def is_part(self, payload: bytes) -> bool:
-        with suppress(ValueError):
-            if self._of_several:
+        if self._of_several:
+            with suppress(ValueError):
                 return self._fits(payload, self._by_direction[Direction.TO_HOST])[0][0].is_part
         return False
 
