@@ -1,7 +1,7 @@
 """Fuzzers in worker processes, and what the parent knows of them.
 
-Cases pass between workers as corpus files. After each epoch a worker leaves its progress in a scratch folder,
-since that does not fit in a message.
+Cases pass between workers as corpus files. A worker's whole search is one epoch of the pool, so none waits for
+another, or for the parent. Now and then it leaves its progress in a scratch folder, where the parent looks.
 """
 
 import io
@@ -27,7 +27,7 @@ from testbench.wire.protocol import WireProtocol
 from testbench.workers.job import EpochResult, WorkerFailure
 from testbench.workers.pool import Pool
 
-_EPOCH = 0.5  # seconds
+_INTERVAL = 0.5  # seconds between a worker's reports, and between the parent's looks at them
 _SHRINK_GRACE = 20  # seconds past the campaign's end in which a last finding is still shrunk
 
 
@@ -128,7 +128,13 @@ class _FuzzJob:
         return out_of_cases or (seconds is not None and self._elapsed() >= seconds)
 
     def run_epoch(self, epoch: int, alive: Callable[[], None]) -> EpochResult:
-        fuzzer, begun, before = self._fuzzer, self._elapsed(), self._fuzzer.cases
+        while not self._is_done():
+            self._search(self._elapsed() + _INTERVAL, alive)
+        self._publish()  # one with no share of the cases has not yet
+        return EpochResult(count=self._fuzzer.cases, elapsed_us=round(self._elapsed() * 1e6))
+
+    def _search(self, until: float, alive: Callable[[], None]) -> None:
+        fuzzer = self._fuzzer
 
         def may_go_on() -> bool:
             alive()
@@ -137,14 +143,13 @@ class _FuzzJob:
         if self._settings.workers > 1:
             fuzzer.inherit()
         try:
-            while not self._is_done() and self._elapsed() < begun + _EPOCH:
+            while not self._is_done() and self._elapsed() < until:
                 alive()
                 fuzzer.step(may_go_on)
                 for cause in fuzzer.discoveries.keys() - self._found_at.keys():
                     self._found_at[cause] = self._elapsed()
         finally:
             self._publish()
-        return EpochResult(count=fuzzer.cases - before, elapsed_us=round((self._elapsed() - begun) * 1e6))
 
     def _publish(self) -> None:
         fuzzer, emulator = self._fuzzer, self._fuzzer.runner.rig.link.emulator
@@ -174,9 +179,9 @@ class _FuzzJob:
         self._links.close()
 
 
-def _total(parts: dict[int, Progress], failed: set[int], before: dict[str, Discovery]) -> Progress:
-    total = Progress(done=True, discoveries=dict(before), found_at=dict.fromkeys(before, 0.0))
-    for index, part in parts.items():
+def _total(parts: dict[int, Progress], before: dict[str, Discovery]) -> Progress:
+    total = Progress(discoveries=dict(before), found_at=dict.fromkeys(before, 0.0))
+    for part in parts.values():
         total.cases += part.cases
         total.short_cases += part.short_cases
         total.seconds, total.corpus = max(total.seconds, part.seconds), max(total.corpus, part.corpus)
@@ -193,7 +198,6 @@ def _total(parts: dict[int, Progress], failed: set[int], before: dict[str, Disco
         total.boot_assumptions = part.boot_assumptions
         total.doubt = total.doubt or part.doubt
         total.observed |= part.observed
-        total.done &= part.done or index in failed
     return total
 
 
@@ -216,7 +220,7 @@ class Campaign:
             discovery.finding.write(self.settings.plan.findings)
 
     def epochs(self) -> Generator[Progress, None, None]:
-        """However it ends, Ctrl-C included, `progress` then has all that the workers found."""
+        """Yields now and then. However it ends, Ctrl-C included, `progress` has all that was found."""
         settings = self.settings
         with tempfile.TemporaryDirectory(prefix="testbench-") as scratch:  # only this user can write there
             jobs = [_FuzzJob(settings, index, Path(scratch)) for index in range(settings.workers)]
@@ -224,8 +228,10 @@ class Campaign:
             pool = Pool(jobs, timeout=timeout)
             try:
                 with pool:
-                    while not self.progress.done:
-                        pool.run_epoch()
+                    pool.start_epoch()
+                    is_running = True
+                    while is_running:
+                        is_running = pool.is_running(_INTERVAL)
                         self._gather(jobs, pool)
                         yield self.progress
             finally:
@@ -249,7 +255,9 @@ class Campaign:
             for index, job in enumerate(jobs)
             if job.progress_file.exists()
         }
-        progress = self.progress = _total(parts, {failure.worker for failure in self.failures}, self._before)
+        progress = self.progress = _total(parts, self._before)
+        ended = {failure.worker for failure in self.failures} | {at for at in parts if parts[at].done}
+        progress.done = len(ended) == len(jobs)
         if progress.coverage and (not self.history or self.history[-1][2] < len(progress.coverage)):
             self.history.append((progress.seconds, progress.cases, len(progress.coverage)))
         return parts

@@ -158,16 +158,28 @@ class Pool:
 
     def run_epoch(self) -> list[EpochResult | WorkerFailure]:
         """Run the next epoch on all workers at once. One outcome for each job, in order; a failure stays."""
+        self.start_epoch()
+        self._wait()
+        return [outcome for each in self._workers if (outcome := each.failure or each.result)]
+
+    def start_epoch(self) -> None:
+        """Like `run_epoch`, for a caller that looks on meanwhile, and so must call `is_running` often."""
         self.epoch += 1
         for each in self._workers:
             if not each.failure:
                 each.start_epoch(self.epoch)
-        self._wait()
-        return [outcome for each in self._workers if (outcome := each.failure or each.result)]
+
+    def is_running(self, wait: float) -> bool:
+        """Whether some worker is still in its epoch after about so many seconds."""
+        self._wait(wait)
+        return bool(self._owing())
+
+    def _owing(self) -> list[_Worker]:
+        return [each for each in self._workers if not each.gone and (each.busy or each.stopping)]
 
     def _wait(self, limit: float = float("inf")) -> None:
         last = start = time.monotonic()
-        while owing := [w for w in self._workers if not w.gone and (w.busy or w.stopping)]:
+        while owing := self._owing():
             if last - start > limit:
                 break
             ready = wait([each.pipe for each in owing], _TICK)
