@@ -1,7 +1,7 @@
 """Fuzzers in worker processes, and what the parent knows of them.
 
-Cases pass between workers as corpus files. A worker's whole search is one epoch of the pool, so none waits for
-another, or for the parent. Now and then it leaves its progress in a scratch folder, where the parent looks.
+Cases pass between workers as corpus files. A worker's whole search is one epoch of the pool, so none waits
+for another. Now and then it leaves its progress in a scratch folder, where the parent looks.
 """
 
 import io
