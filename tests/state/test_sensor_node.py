@@ -27,7 +27,7 @@ CHECKED = {
     "one-page": ("power-cut", "save (number 129)"),
     "stale-handle": ("out-of-order", "in log_read"),
 }
-# The first starts from a valid upload, as a capture would give. The benchmark finds it with none.
+# The first starts from a valid upload, as a capture would give. With none, the search is too slow for a test.
 UPLOAD = tuple(
     Action(bytes.fromhex(each)) for each in ("023412", "400600", "41 00000000 4354 0100 0500", "42")
 )
