@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from testbench.checks.failure import Failure, Step, Symptom
+from testbench.checks.failure import ContractViolation, Failure, Step, Symptom
 from testbench.errors import Evidence, Location, Stop, StopKind, UsageError
 from testbench.links.base import Link
 from testbench.text import count
@@ -33,6 +33,15 @@ class Budgets:
 
     max_stack: int | None = None
     max_time: float | None = None
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Budgets:
+        """Raises `ValueError` or `TypeError` at anything that `asdict` does not make."""
+        budgets = cls(**stored)
+        for value, kinds in (budgets.max_stack, (int,)), (budgets.max_time, (int, float)):
+            if value is not None and not (type(value) in kinds and 0 < value < 1 << 64):
+                raise ValueError(f"{value!r} is no budget")
+        return budgets
 
     def __bool__(self) -> bool:
         return bool(self.max_stack or self.max_time)
@@ -159,6 +168,15 @@ class RequestMeter:
         """The first since the last call."""
         excess, self._excess = self._excess, None
         return excess
+
+    def require_no_excess(self) -> None:
+        """Raises `ContractViolation` if there has been one."""
+        if excess := self.take_excess():
+            raise ContractViolation(excess)
+
+    def switch_off(self) -> None:
+        """And forget what has not been taken, so that it cannot pass for a later request's."""
+        self.is_on, self._request, self._excess, self._raised = False, None, None, []
 
     def _failure(self, record: Record) -> Failure:
         budget = amount_text(record.stack, self._usage.budgets.of(record.stack) or 0)

@@ -13,6 +13,7 @@ from tests.emulator.probes import TARGETS, line_of
 FOLDER = Path(__file__).parent / "firmware"
 STM32F4_BOARD = FOLDER / "stm32f4.toml"
 METER = FOLDER / "meter.toml"
+PARSER = FOLDER / "parser.toml"
 LOGGER = FOLDER / "logger.toml"
 STM32F4_VERSION_2 = FOLDER.parents[1] / "data" / "stm32f4-version-2.toml"
 APPLIANCE = FOLDER / "appliance.toml"
@@ -43,6 +44,11 @@ def ring(cpu, *flags):
 def meter(cpu, *flags, port=()):
     """A device for METER, behind ring.c with the flags `port`. meter.c lists the bugs."""
     return _link(cpu, ("meter.c",), flags, [_compile(cpu, FOLDER / "ring.c", port)], _default_layout(cpu))
+
+
+def parser(cpu, *flags):
+    """A device for PARSER, behind ring.c. Its stack and its time grow with its input."""
+    return _link(cpu, ("parser.c",), flags, [_compile(cpu, FOLDER / "ring.c")], _default_layout(cpu))
 
 
 def logger(cpu, *flags):

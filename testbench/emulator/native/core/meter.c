@@ -138,17 +138,25 @@ void meter_enter_pendsv(Core *core) {
     for (int index = 0; index < 8; index++) stacks->saved[index] = get_register(core, ARM_R0 + 4 + index);
 }
 
+// How far from the end of `below` the nearest copy of so many `words` starts; 0 if there is none.
+static uint32_t distance_to(const uint8_t *below, const uint32_t *words, uint32_t count) {
+    for (uint32_t distance = 4 * count; distance <= LARGEST_CONTEXT; distance += 4)
+        if (!memcmp(below + LARGEST_CONTEXT - distance, words, 4 * count)) return distance;
+    return 0;
+}
+
 void meter_leave_pendsv(Core *core) {
     Stacks *stacks = &core->state.stacks;
-    const uint32_t frame = stacks->saved_below;
+    const uint32_t frame = stacks->saved_below, *saved = stacks->saved;
     uint8_t below[LARGEST_CONTEXT];
     stacks->saved_below = 0;
     if (!frame || !read_memory(core, frame - LARGEST_CONTEXT, below, sizeof below)) return;
-    for (uint32_t size = sizeof stacks->saved; size <= sizeof below; size += 4) {
-        if (memcmp(below + sizeof below - size, stacks->saved, sizeof stacks->saved)) continue;
-        note_depth(core, stack_at(stacks, frame), frame - size, core->state.status.block);
-        return;
+    uint32_t size = distance_to(below, saved, 8);
+    if (!size) {  // Armv6-M stores them four at a time, in either order
+        const uint32_t low = distance_to(below, saved, 4), high = distance_to(below, saved + 4, 4);
+        size = low && high ? (uint32_t)later(low, high) : 0;
     }
+    if (size) note_depth(core, stack_at(stacks, frame), frame - size, core->state.status.block);
 }
 
 void meter_transfer(Core *core, bool sent) {
