@@ -90,7 +90,7 @@ class CheckReport:
             "target": self.target,
             **run.to_json(),
             "seed": self.seed,
-            "passed": self.passed,
+            "passed": self.passed and not run.stopped,
             "doubt": self.doubt or None,
             "never_accepted": self.never_accepted,
             "resync": self.observed.resync and self.observed.resync.name.lower(),
@@ -160,7 +160,7 @@ class CheckReport:
                 )
                 if tag != "system-out":
                     child.set("message", printable(f"{result.outcome}: {reason}"))
-        if self.exit_status == 2:  # a CI system would show that as green
+        if self.exit_status == 2 or (self.passed and run.stopped):  # a CI system would show that as green
             why = run.stopped or self.doubt
             case = ElementTree.SubElement(suite, "testcase", classname="testbench", name="check")
             ElementTree.SubElement(case, "error", message=printable(f"{Outcome.NOT_RUN}: {why}"))
