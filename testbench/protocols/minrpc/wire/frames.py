@@ -16,7 +16,7 @@ OVERHEAD = 8  # start, length and CRC
 
 DEFAULT_BUFFER = 65536
 
-_HEAD, _LENGTH, _CRC = struct.Struct("<2sI"), struct.Struct("<I"), struct.Struct("<H")
+_LENGTH, _CRC = struct.Struct("<I"), struct.Struct("<H")
 _ESCAPES = re.compile(rb"\xff(?:(\xff)|\xfe)")
 
 
@@ -30,12 +30,19 @@ def encode_frame(payload: bytes) -> bytes:
     return head + (escape(crc) if 255 in crc else crc)
 
 
+def _undo_few_escapes(wire: bytes) -> bytes | None:
+    """None if there are many, or if an `ff` is no part of one.
+
+    Where they are few, as in most tensors, a split is faster than counting and replacing pairs.
+    """
+    pieces = wire.split(b"\xff\xff", 8 + len(wire) // 128)
+    return None if 255 in b"".join(pieces) else b"\xff".join(pieces)
+
+
 def _unescape(wire: bytes) -> tuple[bytes, int]:
     """What `wire` holds up to its first `ff` that is no escape or padding, and how many bytes that took."""
-    # Where escapes are few, as in most tensors, a split is faster than counting and replacing pairs.
-    pieces = wire.split(b"\xff\xff", len(wire) // 128)
-    if 255 not in b"".join(pieces):
-        return b"\xff".join(pieces), len(wire)
+    if (plain := _undo_few_escapes(wire)) is not None:
+        return plain, len(wire)
     marks = wire.count(255)
     if marks == len(wire):  # erased flash, and tensors of -1
         return wire[: marks // 2], marks & ~1
@@ -108,7 +115,7 @@ class Deframer(Decoder):
     def feed(self, data: bytes) -> list[FrameEvent]:
         if self._held:
             data, self._held = self._held + data, b""
-        # Most reads are one frame.
+        # Most reads are one frame, and need none of the bookkeeping below.
         if self._field is _NO_FIELD and not self._noise and (frame := self._plain_frame(data)):
             self._start = self._offset = self._offset + frame.size
             return [frame]
@@ -146,7 +153,7 @@ class Deframer(Decoder):
         if self._noise:
             self._end_noise(events)
 
-        # Most frames come whole and hold no escape, and need none of the bookkeeping below.
+        # In a longer read, only a frame with no escape ends where its length says.
         end = at + int.from_bytes(data[at + 2 : at + 6], "little") + OVERHEAD
         is_plain = end <= len(data) and data.find(255, at + 2, end) < 0
         if is_plain and (frame := self._plain_frame(data[at:end])):
@@ -159,16 +166,20 @@ class Deframer(Decoder):
         return len(START)
 
     def _plain_frame(self, wire: bytes) -> Frame | None:
-        """The frame, if `wire` is just one, which is sound, fits the buffer and holds no escape."""
-        size = len(wire)
-        if (
-            0 <= size - OVERHEAD <= self.capacity
-            and _HEAD.unpack_from(wire) == (START, size - OVERHEAD)
-            and 255 not in wire[2:]
-            and crc16(wire[:-2]) == wire[-2] | wire[-1] << 8
-        ):
-            return Frame(self._offset, size, wire[6:-2])
-        return None
+        """The frame, if `wire` is just one, which is sound, fits the buffer and has few escapes."""
+        if wire[:2] != START:
+            return None
+        plain = wire[2:]
+        if 255 in plain:
+            plain = _undo_few_escapes(plain) or b""
+        length = len(plain) - 6
+        if not (0 <= length <= self.capacity and _LENGTH.unpack_from(plain)[0] == length):
+            return None
+        low, high = plain[-2], plain[-1]
+        crc_size = 2 + (low == 255) + (high == 255)
+        if crc16(wire[:-crc_size]) != low | high << 8:
+            return None
+        return Frame(self._offset, len(wire), plain[4:-2])
 
     def _end_noise(self, events: list[FrameEvent]) -> None:
         if self._noise:
