@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from testbench.checks.budgets import Subject
 from testbench.checks.expectation import Forbidden
 from testbench.checks.failure import ContractViolation, Failure
 from testbench.errors import DeviceError, UsageError
@@ -30,6 +31,7 @@ class CaseResult:
         default_factory=dict
     )  # keys of `RequestSender.calls`, by place
     new_calls: list[int] = field(default_factory=list)  # places of those that reached new code
+    records: dict[Subject, int] = field(default_factory=dict)  # places of the actions that set new ones
 
     def sent(self, case: Case) -> Case:
         """The part of the case that the device saw; or all of it if that is none, since no case is empty."""
@@ -48,6 +50,7 @@ class CaseRunner:
             raise UsageError(f"cases are made of frames, and {link.traits.name} has none")
         protocol = FuzzProtocol.of(protocol_of(link))
         self.rig = protocol.rig(link, timeout, unsafe, may_call)
+        self.rig.meter.is_on = False  # but in `play`, where an excess has a case to show for it
         self.grammar = protocol.grammar()
         self.sender = self.grammar.sender(self.rig)
         self.instruments: Instruments | None = link.emulator.instruments if link.emulator else None
@@ -110,20 +113,27 @@ class CaseRunner:
 
     def play(self, case: Case, afresh: bool = False) -> CaseResult:
         self.prepare(afresh)
-        result = CaseResult()
+        result, meter = CaseResult(), self.rig.meter
+        meter.is_on = not is_timed(case)  # a placed interrupt holds the processor, which is our doing
         try:
             for at, action in enumerate(case):
                 result.played += 1
                 self.sender.last_call, blocks = None, self._blocks()
-                if not self._step(action, at, result):
+                goes_on = self._step(action, at, result)
+                result.records |= dict.fromkeys(meter.take_raised(), at)
+                meter.require_no_excess()
+                if not goes_on:
                     break
                 if call := self.sender.last_call:
                     result.calls[at] = call
                     if self._blocks() > blocks:
                         result.new_calls.append(at)
+            meter.is_on = False
             self._conclude()
         except ContractViolation as violation:
             placed = self.instruments and is_timed(case) and self.instruments.preemption()
             result.failure = Race.of(violation.failure, placed) if placed else violation.failure
+        finally:
+            meter.switch_off()
         result.traffic = self.rig.transcript.traffic(self.rig.protocol)
         return result

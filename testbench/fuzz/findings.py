@@ -5,10 +5,11 @@ import json
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+from testbench.checks.budgets import Budgets
 from testbench.checks.failure import Failure
 from testbench.errors import UsageError
 from testbench.files import read_text, write_atomically
@@ -40,6 +41,7 @@ class Finding:
     buffer: int | None = None  # the receive buffer of the device that it was found on
     protocol: WireProtocol = field(default_factory=load_protocol, compare=False)
     mocks: bool = False  # it was found with --mocks. Their file is never stored
+    budgets: Budgets = field(default_factory=Budgets)  # of which it has passed one
 
     def failing_as(self, cause: str, failure: Failure) -> Self:
         """The same case, with that as what became of it."""
@@ -56,6 +58,8 @@ class Finding:
             document["mocks"] = True
         if self.buffer:
             document["buffer"] = self.buffer
+        if self.budgets:
+            document["budgets"] = asdict(self.budgets)
         grammar = FuzzProtocol.of(self.protocol).grammar()
         document["actions"] = [_entry(action, grammar) for action in self.case]
         return json.dumps(document, indent=2) + "\n"
@@ -164,6 +168,7 @@ def load_finding(path: str | os.PathLike[str], protocol: WireProtocol | None = N
             int(document.get("buffer", 0)) or None,
             protocol,
             bool(document.get("mocks")),
+            Budgets.from_json(document.get("budgets", {})),
         )
     except UsageError:
         raise

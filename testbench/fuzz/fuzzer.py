@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from testbench.checks.failure import Failure
+from testbench.checks.budgets import Budgets
+from testbench.checks.failure import Failure, Symptom
 from testbench.emulator.instruments import NEW_COUNT, NEW_EDGE, REACHED
 from testbench.errors import Unsupported
 from testbench.fuzz.case import Case, is_timed
@@ -15,6 +16,7 @@ from testbench.fuzz.cause import Identity, cause, identity, is_located, likeness
 from testbench.fuzz.corpus import Corpus
 from testbench.fuzz.findings import Finding, load_finding
 from testbench.fuzz.grammar import Grammar, Seeds
+from testbench.fuzz.guided.records import RecordHolders
 from testbench.fuzz.guided.search import Activity, GuidedSearch
 from testbench.fuzz.guided.snapshot_chain import Candidate
 from testbench.fuzz.guided.timing import every_placement, play_fairly, untimed
@@ -43,6 +45,7 @@ class Plan:
     callee: str = Grammar.callee
     mocks: bool = False  # whether the target has any
     accepted: frozenset[Identity] = frozenset()  # failures that are no findings, since they are known
+    budgets: Budgets = field(default_factory=Budgets)
 
     @property
     def findings(self) -> Path:
@@ -82,6 +85,8 @@ class Fuzzer:
         self.corpus = Corpus(runner.grammar, plan.may_call, self._rng)
         self._generator = runner.grammar.generator(self._rng, [*plan.may_call, *plan.seeds.signatures])
         self._mutator = Mutator(self._rng, self._generator, runner.grammar.damage_kinds)
+        runner.rig.meter.hold_to(plan.budgets)
+        self._holders = RecordHolders(runner.rig.observed.usage, self._generator, seed)
         self._seen_files: set[str] = set()
         self._stored: set[Case] = set()
         self._inherited: deque[Case] = deque()
@@ -120,6 +125,8 @@ class Fuzzer:
             self.runner.instruments.forget_edges()
 
     def _choose(self) -> Case:
+        if self._guided and (challenger := self._holders.challenger()):
+            return challenger
         rng, mutator = self._rng, self._mutator
         period = _EARLY_PERIOD_WITH_CALLS if self._plan.may_call else _EARLY_PERIOD
         head_start = _EARLY_TRAFFIC if self.runner.instruments and self.cases % period == period - 1 else 0
@@ -188,6 +195,8 @@ class Fuzzer:
         if result.failure or not result.played or is_timed(case):
             self._forget_edges()
             return
+        for holder in self._holders.add(case, result) if self._guided and not large else ():
+            self._store(holder)
         if len(case) - 1 in result.unsent:  # a short case may be one that no conversation can hold
             outcome = 0
         if instruments and self._guided:
@@ -288,6 +297,7 @@ class Fuzzer:
             buffer,
             self._protocol,
             plan.mocks,
+            plan.budgets if failure.symptom is Symptom.OVER_BUDGET else Budgets(),
         )
 
     def _keep(self, discovery: Discovery) -> None:

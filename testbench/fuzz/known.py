@@ -7,7 +7,7 @@ search has to match is where it fails in this build. One that does not fail here
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 
@@ -58,6 +58,8 @@ def replay_known(findings: Mapping[Path, Finding], settings: FuzzSettings) -> It
         against = stack.enter_context(settings.against.open()) if settings.against else None
         for path, finding in findings.items():
             second = against if finding.compared else None
+            if finding.budgets and settings.plan.budgets:  # which may have been raised since
+                finding = replace(finding, budgets=settings.plan.budgets)
             try:
                 if finding.mocks and link.emulator and not settings.plan.mocks:
                     raise NotReplayed("it was found with mocks: give --mocks")

@@ -35,6 +35,11 @@ def replay(
     """
     if finding.compared and against is None:
         raise NotReplayed("this finding is a difference between two targets: name the second with --against")
+    if finding.budgets and not link.emulator:
+        raise NotReplayed(
+            f"this finding is over a budget, which only the emulator can measure. {link.traits.name} is not"
+            " emulated: give --target a firmware file"
+        )
     if is_timed(finding.case):
         unlogged = link.inner if isinstance(link, LoggingLink) else link
         finding = replace(finding, case=_with_failing_timing(finding, unlogged, timeout))
@@ -52,6 +57,7 @@ def replay(
                     raise NotReplayed(str(lack)) from None
         if each.traits.disposable and not runners[-1].fresh:
             runners[-1].prepare(afresh=True)
+    runners[0].rig.meter.hold_to(finding.budgets)
     verdict = (grammar.pair(*runners) if against else runners[0]).play(finding.case)
     failure = verdict.failure
     if failure and (failure.clause == finding.clause or not protocol.is_advisory(failure.clause)):

@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 from testbench.fuzz.known import Status
 from testbench.report.fuzz import FuzzReport, progress_line
 from testbench.report.run import Run
+from testbench.report.usage import usage_json
 from testbench.text import printable
 
 JSON_VERSION = 1
@@ -57,6 +58,7 @@ def to_json(report: FuzzReport, run: Run) -> str:
         "seconds": round(progress.seconds, 3),
         "assumptions": progress.assumptions,
         "warnings": report.remarks(),
+        "usage": usage_json(progress.observed.usage),
         "findings": new + known,
     }
     return json.dumps(document, indent=1) + "\n"

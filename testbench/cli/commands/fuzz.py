@@ -8,6 +8,7 @@ from pathlib import Path
 
 from testbench.checks.rig import DEFAULT_TIMEOUT
 from testbench.cli import arguments
+from testbench.cli.budget_flags import add_budgets, chosen_budgets
 from testbench.cli.console import GREEN, RED, YELLOW, Console
 from testbench.cli.html_flag import add_html
 from testbench.errors import UsageError
@@ -18,6 +19,7 @@ from testbench.fuzz.protocol import FuzzProtocol
 from testbench.fuzz.seeds import load_seeds
 from testbench.report import fuzz_files
 from testbench.report.fuzz import FuzzReport, progress_line
+from testbench.report.usage import usage_table
 from testbench.targets.target import parse_target
 from testbench.text import command_line, count, printable, printable_lines
 from testbench.wire.loader import load_protocol
@@ -70,6 +72,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--no-guidance", action="store_true", help="measure coverage, but do not steer by it")
     arguments.add_strictness(parser)
+    add_budgets(parser)
     arguments.add_timeout(parser, DEFAULT_TIMEOUT)
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the results as JSON")
     parser.add_argument("--junit", type=Path, metavar="FILE", help="write the results as JUnit XML")
@@ -98,6 +101,7 @@ def _settings(args: argparse.Namespace) -> FuzzSettings:
             seeds,
             grammar.callee,
             "mocks" in target.options,
+            budgets=chosen_budgets(args, target),
         ),
         random.randrange(10**6) if args.seed is None else args.seed,
         args.timeout,
@@ -185,7 +189,7 @@ def run(args: argparse.Namespace) -> int:
         for line in report.coverage_table():
             console.line(line)
         console.line(f"by line: {printable(str(lcov))}")
-    if table := report.calls.table():
+    for table in filter(None, (report.calls.table(), usage_table(progress.observed.usage))):
         for line in "", *table:
             console.line(line)
     for discovery in progress.discoveries.values():

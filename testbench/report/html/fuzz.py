@@ -24,6 +24,7 @@ from testbench.report.html.page import (
     clipped,
 )
 from testbench.report.html.source import excerpt
+from testbench.report.html.usage import usage_section
 from testbench.text import count
 
 _FINDINGS = 100  # that are shown in full
@@ -172,6 +173,7 @@ def fuzz_page(report: FuzzReport) -> Page:
         Section("Findings", findings),
         Section("Known findings", _known(report)),
         Section("Calls", _calls(report)),
+        usage_section(progress.observed.usage),
         Section("Coverage", _coverage(report, pins)),
         assumptions(progress.assumptions),
     ]
