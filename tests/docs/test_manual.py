@@ -24,6 +24,10 @@ def is_runnable(page):
 def run_command(line):
     command, _, status = line.removeprefix("$ ").partition("  # exits ")
     program, *arguments = shlex.split(command)
+    if program in ("mkdir", "cd"):
+        (folder,) = arguments
+        (os.mkdir if program == "mkdir" else os.chdir)(folder)
+        return
     beside_python = shutil.which(program, path=Path(sys.executable).parent)
     done = subprocess.run([beside_python, *arguments], capture_output=True, encoding="utf-8", timeout=300)
     assert done.returncode == int(status or 0), f"{line}\n{done.stdout}{done.stderr}"
