@@ -4,7 +4,8 @@ import difflib
 import math
 import struct
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
 
 from testbench.emulator.architecture import CORTEX_M, WORD
@@ -13,10 +14,11 @@ from testbench.emulator.image.shadow import without_redzones
 from testbench.emulator.link import EmulatorLink
 from testbench.emulator.machine import results
 from testbench.emulator.machine.machine import Machine
+from testbench.emulator.machine.meter import Meter
 from testbench.emulator.machine.registers import registers_of
 from testbench.emulator.power import Power
 from testbench.emulator.symbols.unwind import unwinder_for
-from testbench.errors import DeviceTimeout, Evidence, Location, UsageError
+from testbench.errors import DeviceTimeout, Evidence, Location, Stop, StopKind, UsageError
 from testbench.links.base import Link
 
 _UNSIGNED = {1: "B", 2: "H", 4: "I", 8: "Q"}
@@ -237,6 +239,40 @@ class Emulator(Connections, Power):
     def backtrace(self) -> tuple[Location, ...]:
         """Return where the firmware is now: its call chain through any handlers, innermost first."""
         return self._link.open_machine().backtrace()
+
+    @contextmanager
+    def budget(self, max_stack: int | None = None, max_time: float | None = None) -> Iterator[None]:
+        """Hold the requests that are made inside a `with` block to budgets.
+
+        Args:
+            max_stack: Bytes of any one stack.
+            max_time: Seconds for any one reply. They count instructions and waits, and are not the chip's.
+
+        Raises:
+            AssertionError: A budget was passed. Its text has the call chain.
+            UsageError: There is no budget above 0, or the block gave nothing to hold against one.
+        """
+        __tracebackhide__ = True
+        given = [each for each in (max_stack, max_time) if each is not None]
+        if not given or not all(each > 0 for each in given):
+            raise UsageError("give max_stack or max_time, above 0")
+        meter = Meter(self._link.open_machine(), max_stack, max_time)
+        meter.start("")
+        yield
+        self._link.machine_as_it_is()  # which raises if the block has closed the link
+        peaks = meter.stop(is_answered=True)
+        for peak in peaks:
+            budget = max_stack if peak.stack else max_time
+            if budget and peak.amount > budget:
+                unit = f"bytes of the stack {peak.stack}" if peak.stack else "s of the emulator's time"
+                summary = f"over budget: {peak.amount:g} {unit}, where {budget:g} are allowed"
+                raise AssertionError("\n".join(Stop(StopKind.OVER_BUDGET, summary, peak.unwind()).lines()))
+        if max_stack and meter.has_missed_a_stack:
+            raise UsageError("the firmware has more stacks than the emulator can follow")
+        if max_stack and not any(peak.stack for peak in peaks):
+            raise UsageError("the firmware did not run inside the block, so max_stack was not tested")
+        if max_time and all(peak.stack for peak in peaks):
+            raise UsageError("no request was answered inside the block, so max_time was not tested")
 
     def reboot(self) -> None:
         """Boot the firmware again, so that its start-up code meets the replacements and answers.

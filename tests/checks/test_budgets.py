@@ -165,6 +165,20 @@ def test_the_runner_itself_refuses_such_a_budget():
         CheckRunner(link, Settings(budgets=Budgets(max_stack=1024)))
 
 
+def test_a_test_holds_its_own_calls_to_a_budget():
+    with testbench.connect(parser("m3"), protocol=PARSER) as device:
+        emulator = testbench.Emulator(device)
+        with emulator.budget(max_stack=400, max_time=0.0001):
+            device.parse(text=b"[[")
+        with pytest.raises(AssertionError, match=r"stack main.*\n  in parse_list"), emulator.budget(400):
+            device.parse(text=b"[" * 20)
+        with pytest.raises(AssertionError, match=r"time.*\n  in sort"), emulator.budget(max_time=0.0001):
+            device.sort(values=bytes(range(60, 0, -1)))
+        for budget in {"max_stack": 400}, {"max_time": 1}:
+            with pytest.raises(UsageError, match="not tested"), emulator.budget(**budget):
+                pass
+
+
 @pytest.mark.parametrize(("cpu", "names"), [("m0", {"r0", "xpsr", "psp"}), ("rv32", {"a0", "mstatus"})])
 def test_the_emulator_gives_the_registers_by_name(cpu, names):
     with rig_for(parser(cpu)) as rig:
