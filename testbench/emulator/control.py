@@ -242,7 +242,7 @@ class Emulator(Connections, Power):
 
     @contextmanager
     def budget(self, max_stack: int | None = None, max_time: float | None = None) -> Iterator[None]:
-        """Hold the requests that are made inside a `with` block to budgets.
+        """Return a context manager that holds the requests in its block to budgets.
 
         Args:
             max_stack: Bytes of any one stack.
