@@ -16,7 +16,7 @@ class Tuning:
     further_mutations: tuple[int, ...] = (0, 0, 1, 1, 1, 2)  # few, since the first damage hides the rest
 
     # Shares of the work in an emulator.
-    conversation_share: int = 4  # only these are judged, and only these damage frames
+    conversation_share: int = 5  # only these are judged, and only these damage frames
     short_case_share: int = 1  # they are so cheap that this is still most of the cases
     comparison_share: int = 5  # what lies behind a key is reached in no other way
     sequence_share: int = 3  # each new start is tried with every known request

@@ -183,9 +183,14 @@ class GuidedSearch:
         snapshots.run(last, last, [*islice(guesses, instructions // (1 + snapshots.instructions[last]))])
 
     def _work(self) -> tuple[float, int]:
-        """So far: all but the firmware's instructions, and their number."""
+        """So far: all but the firmware's instructions, and their number.
+
+        A repeated short case counts as if it had run. Otherwise its activity alone would get the time that
+        is saved, and would get most when it has least that is new to try.
+        """
         tally, (instructions, starts) = self.tally, self._instruments.work
-        work = _REQUEST * tally.requests + _SHORT_CASE * tally.cases + _COMPARISON * tally.comparisons
+        cases, instructions = tally.cases + tally.repeated_cases, instructions + tally.repeated_instructions
+        work = _REQUEST * tally.requests + _SHORT_CASE * cases + _COMPARISON * tally.comparisons
         return work + _SEARCH * self._solver.searches + _START * starts, instructions
 
     def _work_since(self, start: tuple[float, int]) -> float:

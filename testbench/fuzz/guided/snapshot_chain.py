@@ -4,7 +4,7 @@ Nothing is judged here. What stops the firmware or reaches new code becomes a ca
 plays as a conversation like any other.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,6 +16,7 @@ from testbench.emulator.instruments import NEW_STOP, REACHED, Batch, Comparison,
 from testbench.errors import Unsupported
 from testbench.fuzz.case import Action, Case
 from testbench.fuzz.case_runner import CaseRunner
+from testbench.fuzz.guided.repeats import Repeats
 
 _LEAST_LIMIT = 300_000  # instructions after which a short case is taken for a hang
 _LIMIT_FACTOR = 10  # and this many times those of the case that it comes from
@@ -37,6 +38,9 @@ class Tally:
     cases: int = 0
     comparisons: int = 0
     requests: int = 0  # that were played to take snapshots
+    repeats: Repeats = field(default_factory=Repeats)
+    repeated_cases: int = 0  # that were not run, since `repeats` knew what they do
+    repeated_instructions: int = 0  # about what those would have taken
 
 
 def plain(case: Case) -> Case:
@@ -114,29 +118,56 @@ class SnapshotChain:
         With a goal, returns the index and the outcome of the first body that reaches it, and tries no more.
         """
         indexes, frames = self._framed(at, bodies)
-        outcomes = self._instruments.run(self._batch(at, last), frames, *goal)
-        self._tally.cases += len(outcomes)
-        for index, outcome in zip(indexes, outcomes, strict=False):
+        setting = self._setting(at, last), goal
+        earlier = self._tally.repeats.outcomes(setting)
+        if reaching := [count for count, frame in enumerate(frames, 1) if earlier.get(frame)]:
+            frames = frames[: reaching[0]]
+        fresh = [frame for frame in dict.fromkeys(frames) if frame not in earlier]
+        results = self._instruments.run(self._batch(at, last), fresh, *goal) if fresh else b""
+        self._tally.cases += len(results)
+        outcomes = dict(zip(fresh, results, strict=False))
+        # Nothing is new a second time, so only the goal is left of an outcome.
+        self._tally.repeats.add_outcomes(setting, {frame: outcomes[frame] & REACHED for frame in outcomes})
+        for index, frame in zip(indexes, frames, strict=False):
+            if (outcome := outcomes.pop(frame, None)) is None:
+                outcome = earlier.get(frame, 0)
+                self._count_repeat(at, last)
             if outcome & ~REACHED:
                 self.add_candidate(at, last, bodies[index], outcome)
             if outcome & REACHED:
                 return index, outcome
         return None
 
-    def trace(self, at: int, last: int, body: bytes) -> list[Comparison]:
-        """What the firmware compares while it serves the request at `last`, with that body at `at`."""
+    def _setting(self, at: int, last: int) -> Hashable:
+        return self.case[:at], tuple(self._frames[at + 1 : last + 1])
+
+    def _count_repeat(self, at: int, last: int) -> None:
+        self._tally.repeated_cases += 1
+        self._tally.repeated_instructions += sum(self.instructions[at : last + 1])
+
+    def trace(self, at: int, last: int, body: bytes, afresh: bool = False) -> list[Comparison]:
+        """What the firmware compares while it serves the request at `last`, with that body at `at`.
+
+        Unless it is to run `afresh`, an earlier trace may be given again, so the list must not be changed.
+        """
         _, frames = self._framed(at, [body])
         if not frames:
             return []
-        outcome, comparisons = self._instruments.trace(self._batch(at, last), frames[0])
-        self._tally.cases += 1
+        setting, repeats = self._setting(at, last), self._tally.repeats
+        if afresh or (comparisons := repeats.trace(setting, frames[0])) is None:
+            outcome, comparisons = self._instruments.trace(self._batch(at, last), frames[0])
+            self._tally.cases += 1
+            repeats.add_trace(setting, frames[0], comparisons)
+            if outcome:
+                self.add_candidate(at, last, body, outcome)
+        else:
+            self._count_repeat(at, last)
         self._tally.comparisons += len(comparisons)
-        if outcome:
-            self.add_candidate(at, last, body, outcome)
         return comparisons
 
     def behaviour(self, at: int, body: bytes) -> Behaviour:
         """Of the firmware while it serves that body, in the place of the request at `at`."""
         before = self._instruments.block_counts()
-        outcomes = {(c.pc, (c.left > c.right) - (c.left < c.right)) for c in self.trace(at, at, body)}
+        traced = self.trace(at, at, body, afresh=True)
+        outcomes = {(c.pc, (c.left > c.right) - (c.left < c.right)) for c in traced}
         return outcomes | {block for block, _ in self._instruments.block_counts().items() - before.items()}
