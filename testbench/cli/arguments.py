@@ -7,11 +7,12 @@ from typing import Any, TypeVar
 from testbench.cli.target_flags import add_target_options as add_target_options
 from testbench.targets import options
 from testbench.targets.options import OPTIONS
-from testbench.targets.target import DEFAULT_TARGET, Target, parse_target
+from testbench.targets.target import Target, parse_target
 
 T = TypeVar("T")
 
 TARGET_HELP = "sim://, a serial port, FILE.elf or another target"
+OPTIONAL_TARGET_HELP = f"{TARGET_HELP} (default: the project's, or sim://)"
 
 
 def argument_type(parse: Callable[[str], T]) -> Callable[[str], T]:
@@ -50,9 +51,7 @@ def names(text: str) -> list[str]:
 
 def add_target(parser: argparse.ArgumentParser) -> None:
     """An optional positional TARGET, with its options."""
-    parser.add_argument(
-        "target", nargs="?", default=DEFAULT_TARGET, metavar="TARGET", help=f"{TARGET_HELP} (default: sim://)"
-    )
+    parser.add_argument("target", nargs="?", metavar="TARGET", help=OPTIONAL_TARGET_HELP)
     add_target_options(parser)
 
 
@@ -73,7 +72,9 @@ def target_options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def chosen_target(args: argparse.Namespace, text: str | None = None) -> Target:
-    return parse_target(args.target if text is None else text, **target_options(args))
+    text = args.target if text is None else text
+    defaults = args.project.options_for(text) if "project" in args else {}
+    return parse_target(text, **defaults | target_options(args))
 
 
 def add_unsafe(parser: argparse.ArgumentParser) -> None:
@@ -96,4 +97,5 @@ def repeated_flags(args: argparse.Namespace, default_timeout: float) -> list[str
         for each in (value if OPTIONS[name].repeatable else [value])
     ]
     flags += [f"--{name}" for name in ("strict", "unsafe") if getattr(args, name)]
+    flags += ["--no-project"] if args.no_project else []
     return flags + ([f"--timeout={args.timeout:g}"] if args.timeout != default_timeout else [])

@@ -7,6 +7,7 @@ from contextlib import redirect_stdout, suppress
 from typing import Any, TextIO
 
 from testbench.cli.outputs import claim_outputs
+from testbench.cli.project_defaults import apply_project
 from testbench.cli.reports import Reports
 from testbench.cli.signals import Signals
 from testbench.errors import Error, UsageError
@@ -39,11 +40,14 @@ class _NamedOutput:
 
 def run_to_the_end(args: argparse.Namespace, signals: Signals) -> int:
     """Run the command, write its reports whatever happened, and give the exit status."""
-    subject = getattr(args, "target", None) or getattr(args, "file", "")
-    reports = args.reports = Reports(args.command, str(subject))
+    reports = args.reports = Reports(args.command, _subject(args))
     stopped, quiet = "a bug in testbench; see its traceback", False
     try:
-        claim_outputs(args, reports)
+        try:
+            apply_project(args)
+            reports.subject = _subject(args)
+        finally:  # a faulty project file must not leave the reports of an earlier run
+            claim_outputs(args, reports)
         with signals.raised():  # only here, so that none cuts the writing of a report
             status, stopped = _run(args), ""
     except Error as error:
@@ -62,6 +66,10 @@ def run_to_the_end(args: argparse.Namespace, signals: Signals) -> int:
         status, stopped = signals.exit_status, signals.message
     _say_last_words(list(dict.fromkeys(([stopped] if stopped and not quiet else []) + problems)))
     return max(status, 2) if problems else status
+
+
+def _subject(args: argparse.Namespace) -> str:
+    return str(getattr(args, "target", None) or getattr(args, "file", ""))
 
 
 def _run(args: argparse.Namespace) -> int:

@@ -13,6 +13,7 @@ from testbench.cli.help_format import HelpFormatter
 from testbench.cli.signals import Signals
 
 COMMANDS = {
+    "init": "start a project for firmware: its settings, a description and a test",
     "check": "test how a device handles good, bad and damaged requests",
     "fuzz": "search a device for bugs, and write a reproducer for each",
     "replay": "run the fuzzer's findings again",

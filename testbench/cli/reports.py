@@ -22,7 +22,7 @@ class Reports:
     """A command finds this as `args.reports`, and says early how each report is made. `main` writes them."""
 
     def __init__(self, command: str, subject: str) -> None:
-        self._command, self._subject = command, subject
+        self._command, self.subject = command, subject
         self._started = datetime.now(UTC)
         self._paths: dict[str, Path] = {}
         self._renderers: dict[str, Callable[[Run], str | bytes | None]] = {}
@@ -77,4 +77,4 @@ class Reports:
     def _empty_page(self) -> "Page":
         from testbench.report.html.page import Page, Tone
 
-        return Page(self._command, self._subject, Tone.WARN, "No result", "", [], [])
+        return Page(self._command, self.subject, Tone.WARN, "No result", "", [], [])

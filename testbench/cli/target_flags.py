@@ -1,12 +1,14 @@
 """The target options as flags. `--help` shows the common ones, and `--help-targets` shows them all."""
 
 import argparse
+from collections.abc import Iterable
 from typing import Any
 
 from testbench.cli.help_format import HelpFormatter
+from testbench.cli.project_defaults import add_no_project
 from testbench.targets.options import OPTIONS, Option, TargetKind
 
-_COMMON = ("protocol", "board", "baud")
+_COMMON = ("protocol", "board", "baud", "mocks")
 
 _TARGETS = """\
 A target names the device under test:
@@ -33,6 +35,7 @@ _HEADINGS = {
 
 
 def add_target_options(parser: argparse.ArgumentParser) -> None:
+    add_no_project(parser)
     group = parser.add_argument_group("target options")
     for name, option in OPTIONS.items():
         _add_flag(group, name, option, option.help if name in _COMMON else argparse.SUPPRESS)
@@ -42,6 +45,12 @@ def add_target_options(parser: argparse.ArgumentParser) -> None:
         nargs=0,
         help="list every kind of target, and all their options",
     )
+
+
+def add_some_options(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
+    group = parser.add_argument_group("target options")
+    for name in names:
+        _add_flag(group, name, OPTIONS[name], OPTIONS[name].help)
 
 
 def _add_flag(group: argparse._ArgumentGroup, name: str, option: Option, purpose: str) -> None:

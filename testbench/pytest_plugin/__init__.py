@@ -14,13 +14,18 @@ if TYPE_CHECKING:
     from testbench.pytest_plugin.bench import Bench
     from testbench.pytest_plugin.connection import TestConnection
     from testbench.pytest_plugin.recording import Recording
+    from testbench.targets.project import Project
     from testbench.trace.log import WireLog
+
+pytest_plugins = ["testbench.pytest_plugin.host_programs"]
 
 POOL = "pool"  # stands for this worker's board, so that every worker collects the same ids
 CHECK_NAMES = "testbench_check_names"  # of a contract test: what gives its checks, once the targets are known
 COVERAGE = "testbench-coverage"  # the name of the plugin that measures it
 
 _CONNECTION: pytest.StashKey[Recording] = pytest.StashKey()
+_PROJECT: pytest.StashKey[Project | None] = pytest.StashKey()
+BENCHES: pytest.StashKey[dict[str, Bench]] = pytest.StashKey()
 _HAD_DEVICE = "testbench_device"
 _LISTS = {
     "target": "a target for the `device` fixture; with several, each test runs on each (default: sim://)",
@@ -31,6 +36,8 @@ _VALUES = {
     "record": ("DIR", "keep each test's capture there, for the target replay:DIR"),
     "failures": ("DIR", "where the captures of failed tests go (default: testbench-captures)"),
     "coverage": ("FILE", "write which lines of the emulated firmware the tests ran, for lcov"),
+    "mocks": ("FILE.py", "set pins, sensors and functions before emulated firmware boots"),
+    "isolate": ("on|off", "start each test from the end of the boot (default: off)"),
 }
 
 
@@ -42,6 +49,25 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     for name, (metavar, summary) in _VALUES.items():
         group.addoption(f"--testbench-{name}", metavar=metavar, help=summary)
         parser.addini(f"testbench_{name}", summary)
+    group.addoption("--testbench-no-project", action="store_true", help="read no testbench.toml")
+
+
+def project_of(config: pytest.Config) -> Project | None:
+    """What `testbench.toml` sets, if there is one. The flags and the ini file win over it."""
+    if _PROJECT not in config.stash:
+        from testbench.errors import Error
+        from testbench.targets.project_file import find_project_file
+
+        start, project = config.invocation_params.dir, None
+        try:
+            if not config.getoption("testbench_no_project") and (file := find_project_file(start)):
+                from testbench.targets.project import Project
+
+                project = Project(file, start)
+        except Error as error:
+            raise pytest.UsageError(f"testbench: {error}") from None
+        config.stash[_PROJECT] = project
+    return config.stash[_PROJECT]
 
 
 def targets_and_boards(config: pytest.Config) -> tuple[list[str], list[str]]:
@@ -49,6 +75,8 @@ def targets_and_boards(config: pytest.Config) -> tuple[list[str], list[str]]:
     targets, boards = (config.getoption(f"testbench_{name}") or [] for name in _LISTS)
     if not targets and not boards:
         targets, boards = (config.getini(f"testbench_{name}") for name in _LISTS)
+    if not targets and not boards and (project := project_of(config)) and project.target:
+        targets = [project.target]
     return list(dict.fromkeys(targets)), boards
 
 
@@ -91,12 +119,18 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         metafunc.parametrize("check", check_names(metafunc.config))
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    for bench in item.config.stash.get(BENCHES, {}).values():
+        bench.begin_test()
+
+
 @pytest.fixture(scope="session")
 def testbench_bench(request: pytest.FixtureRequest) -> Iterator[Bench]:
     """Holds the link to the current target open from test to test."""
     from testbench.pytest_plugin.bench import Bench
 
-    benches = request.config.stash.setdefault(Bench.BY_NAME, {})
+    benches = request.config.stash.setdefault(BENCHES, {})
     name = getattr(request, "param", target_names(request.config)[0])
     if name not in benches:  # it outlives the fixture, which xdist's order of tests may set up many times
         benches[name] = Bench(request.config, name)
@@ -201,6 +235,12 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
 
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
     """A target that was meant but not given must not pass for a board."""
+    if project := config.stash.get(_PROJECT, None):  # here, since -q hides the header
+        terminalreporter.write_line(f"testbench: using {project.name}")
+    for bench in config.stash.get(BENCHES, {}).values():
+        if bench.is_not_isolated:
+            reason = "cannot be reset, so its tests were not isolated; give it reset or reset_command"
+            terminalreporter.write_line(f"testbench: {bench.target.text} {reason}")
     passed = sum(hasattr(report, _HAD_DEVICE) for report in terminalreporter.stats.get("passed", ()))
     if passed and not any(targets_and_boards(config)):
         terminalreporter.write_line(f"testbench: no target was given, so {passed} passed on the simulator")

@@ -4,16 +4,16 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 import pytest
 
 from testbench.errors import Error, LinkClosed, UsageError
 from testbench.links.base import Link, LinkWrapper, start_afresh
 from testbench.links.channel import DEFAULT_TIMEOUT
-from testbench.pytest_plugin import COVERAGE, POOL
+from testbench.pytest_plugin import COVERAGE, POOL, project_of
 from testbench.pytest_plugin.pool import find_target, own_board
-from testbench.targets.options import TargetKind, duration
+from testbench.targets.options import TargetKind, duration, switch
 from testbench.trace.scripted import ByteReplayLink
 
 if TYPE_CHECKING:
@@ -27,9 +27,17 @@ class _Borrowed(LinkWrapper):
         """The bench keeps it open for the next test."""
 
 
-class Bench:
-    BY_NAME: ClassVar[pytest.StashKey[dict[str, "Bench"]]] = pytest.StashKey()
+def _isolates(config: pytest.Config) -> bool:
+    if given := config.getoption("testbench_isolate") or config.getini("testbench_isolate"):
+        try:
+            return switch(given)
+        except ValueError as error:
+            pytest.exit(f"--testbench-isolate {given}: {error}", pytest.ExitCode.USAGE_ERROR)
+    project = project_of(config)
+    return bool(project and project.isolate)
 
+
+class Bench:
     def __init__(self, config: pytest.Config, name: str) -> None:
         self.name = name
         self.target = find_target(config, own_board(config) if name == POOL else name)
@@ -39,12 +47,24 @@ class Bench:
             self.timeout = duration(str(timeout or DEFAULT_TIMEOUT))
         except ValueError as error:
             pytest.exit(f"--testbench-timeout {timeout}: {error}", pytest.ExitCode.USAGE_ERROR)
+        self._isolates = _isolates(config)
+        self.is_not_isolated = False  # though that was asked for
         self.suspect = False  # the last test may have left the device in any state
         self.last_test = ""
         self._link: Link | None = None
         self._unopenable: Error | None = None
         self._home = config.invocation_params.dir
         self._coverage = config.pluginmanager.get_plugin(COVERAGE)
+
+    def begin_test(self) -> None:
+        """Before a test's fixtures, of which several may borrow the link."""
+        if not (self._isolates and self._link):
+            return
+        if self.target.kind is TargetKind.SIM or "mocks" in self.target.options:
+            self.close()  # no snapshot holds the state of the user's Python, so its file is run anew
+        else:
+            self.suspect = True
+            self.is_not_isolated = not self._link.traits.resettable
 
     def borrow(self, capture: str, raw: bool = False) -> Link:
         """A link for one test, whose `close` is that test's to call. A `raw` one is replayed by bytes."""
@@ -79,6 +99,8 @@ class Bench:
         self.suspect = True
         with suppress(LinkClosed):  # a failed handshake has replaced the link
             emulator.clear()
+        if "mocks" in self.target.options:  # the test may have replaced some, and `clear` takes others away
+            self.close()
 
     def last_cut(self) -> str:
         """Which power cut a failure has come after. An assertion in the loop cannot reach `power_cuts`."""

@@ -18,7 +18,8 @@ from testbench.fuzz.findings import finding_files, load_finding
 from testbench.fuzz.replay import NotReplayed, replay
 from testbench.links.base import Link, protocol_of
 from testbench.links.protocol import Client
-from testbench.pytest_plugin import CHECK_NAMES, targets_and_boards
+from testbench.pytest_plugin import CHECK_NAMES, project_of, targets_and_boards
+from testbench.pytest_plugin.bench import Bench
 from testbench.pytest_plugin.pool import find_target
 from testbench.targets.options import TargetKind
 from testbench.targets.target import DEFAULT_TARGET
@@ -54,7 +55,8 @@ def contract_tests(
         strict: What the contract only advises fails, where it would warn.
         unsafe: Send what could do harm even to real hardware.
         seed: For the generated cases.
-        expect_failure: Names or wildcards of the checks that are known to fail.
+        expect_failure: Names or wildcards of the checks that are known to fail. By default, those of
+            the project's file.
         protocol: The one that the target must speak; by default, whichever it does. A file is relative to
             the calling file.
 
@@ -85,7 +87,9 @@ def contract_tests(
 
     @pytest.mark.testbench_generated
     @pytest.mark.testbench_expect  # a check breaks the protocol on purpose, and judges the device itself
-    def test_contract(device: Client, check: str) -> None:
+    def test_contract(
+        device: Client, check: str, testbench_bench: Bench, pytestconfig: pytest.Config
+    ) -> None:
         spoken = CheckProtocol.of(protocol_of(device.link))
         if given and spoken.name != given.name:
             problem = f"the target speaks {spoken.name}, and these checks are for {given.name}"
@@ -93,7 +97,10 @@ def contract_tests(
         checks = {each.name: each for each in (given or spoken).checks()}
         if check not in checks:
             pytest.skip(f"it is a check of another target's protocol, and not of {spoken.name}")
-        settings = Settings(strict, unsafe, seed, device.timeout, expected)
+        target, project = testbench_bench.target, project_of(pytestconfig)
+        of_project = project.settings_for(target.text, target.options.get("protocol")) if project else {}
+        known = expected or named(list(checks.values()), of_project.get("expect_failure", ()))
+        settings = Settings(strict, unsafe, seed, device.timeout, known)
         result = CheckRunner(_take_link(device), settings).run(checks[check])
         # pytest's summary shows only the first line.
         headline = [_headline(result.failure)] if result.failure else []

@@ -9,9 +9,9 @@ import pytest
 
 from testbench.errors import Error
 from testbench.links.transports.ports import device_of
-from testbench.pytest_plugin import targets_and_boards
+from testbench.pytest_plugin import project_of, targets_and_boards
 from testbench.targets.options import TargetKind
-from testbench.targets.target import Target, parse_target
+from testbench.targets.target import Target, parse_target, split_target
 
 _KEY = "testbench_board"
 _EXCLUSIVE = (
@@ -20,14 +20,26 @@ _EXCLUSIVE = (
     TargetKind.TVM,
 )  # every other kind makes a device of its own per link
 _ADDRESS = re.compile(r"((?:qemu:|replay:|project:)?)([^?]*)")
-_FILE_OPTIONS = ("board", "functions", "protocol", "svd")
+_FILE_OPTIONS = ("board", "functions", "mocks", "protocol", "svd")
 _THIS_MACHINE = ("", "localhost", "127.0.0.1")
 
 
 def find_target(config: pytest.Config, text: str) -> Target:
-    """A file that the ini file names is looked for in the current folder, and then beside the ini file."""
-    if not config.inipath or config.getoption("testbench_target") or config.getoption("testbench_board"):
-        return parse_target(text)
+    """With the options of the project's file, and the mocks of the flag or the ini file.
+
+    A file that the ini file names is looked for in the current folder, and then beside the ini file.
+    """
+    project = project_of(config)
+    options = project.options_for(text) if project else {}
+    kind, _, query = split_target(text)
+    if kind is TargetKind.ELF:
+        if mocks := config.getoption("testbench_mocks"):
+            options["mocks"] = config.invocation_params.dir / mocks
+        elif config.inipath and (mocks := config.getini("testbench_mocks")) and "mocks=" not in query:
+            options["mocks"] = config.inipath.parent / mocks
+    is_flag = config.getoption("testbench_target") or config.getoption("testbench_board")
+    if is_flag or not config.inipath or (project and text == project.target):
+        return parse_target(text, **options)
     start, beside = config.invocation_params.dir, config.inipath.parent
 
     def find(name: str) -> str:
@@ -37,8 +49,11 @@ def find_target(config: pytest.Config, text: str) -> Target:
         return str(beside / name) if there and not here else name
 
     found = _ADDRESS.sub(lambda parts: parts[1] + find(parts[2]), text, count=1)
-    options = parse_target(found).options
-    return parse_target(found, **{key: find(str(options[key])) for key in _FILE_OPTIONS if key in options})
+    if project:  # for the kind that it has now
+        options = project.options_for(found) | options
+    parsed = parse_target(found, **options).options
+    files = {key: find(str(parsed[key])) for key in _FILE_OPTIONS if key in parsed}
+    return parse_target(found, **files | options)
 
 
 def own_board(config: pytest.Config) -> str:

@@ -136,6 +136,7 @@ OPTIONS = {
     "project_options": Option(_project_options, _PROJECT, "NAME=VALUE,...", "for a project's API server"),
     "project_steps": Option(_project_steps, _PROJECT, "build,flash", "what that server does first, once"),
     "board": Option(str, _FIRMWARE, "NAME|FILE", "the board or part to emulate, such as stm32f411re"),
+    "mocks": Option(Path, {TargetKind.ELF}, "FILE.py", "set pins, sensors and functions before the boot"),
     "svd": Option(Path, {TargetKind.ELF}, "FILE", "a CMSIS-SVD file, for the names of registers in reports"),
     "uart": Option(str, _FIRMWARE, "NAME", "the board's UART to talk to (the one that receives)"),
     "load": Option(str, _FIRMWARE, "FILE[@ADDRESS]", "another file to load; repeatable", repeatable=True),

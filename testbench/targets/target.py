@@ -50,6 +50,11 @@ class Target:
         """The same target with this protocol, which is loaded already."""
         return replace(self, options=self.options | {"protocol": protocol})
 
+    @property
+    def lacks_mocks(self) -> bool:
+        """Whether it could have mocks, and has none. A board has the real things in their place."""
+        return self.kind is TargetKind.ELF and "mocks" not in self.options
+
     def open(self) -> Link:
         """A new link. Only the first one flashes the board."""
         options = {key: value for key, value in self.options.items() if key not in self._done}
@@ -119,6 +124,10 @@ class Target:
             case TargetKind.ELF:
                 from testbench.emulator.link import EmulatorLink
 
+                if "mocks" in options:
+                    from testbench.targets.mocks import install_mocks
+
+                    options["before_boot"] = partial(install_mocks, options.pop("mocks"))
                 return EmulatorLink(Path(self.address), **options)
             case TargetKind.QEMU:
                 from testbench.emulator.qemu.link import QemuLink
@@ -137,7 +146,7 @@ class Target:
 def parse_target(target: str | os.PathLike[str], **given: Any) -> Target:
     """`given` options win over those in the string, and None stands for one that was not given."""
     text = os.fspath(target)
-    kind, address, query = _split(text)
+    kind, address, query = split_target(text)
     address, options, for_project = _read_query(kind, address, query)
     options |= {key: value for key, value in given.items() if value is not None}
     table = _options_of(kind, options)
@@ -150,7 +159,7 @@ def parse_target(target: str | os.PathLike[str], **given: Any) -> Target:
     return Target(text, kind, address, options)
 
 
-def _split(text: str) -> tuple[TargetKind, str, str]:
+def split_target(text: str) -> tuple[TargetKind, str, str]:
     """A target's kind, its address and its query."""
     prefix = next((prefix for prefix in _PREFIXES if text.startswith(prefix)), "")
     address, query = text.removeprefix(prefix), ""

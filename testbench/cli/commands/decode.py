@@ -4,6 +4,7 @@ from pathlib import Path
 
 from testbench.cli.arguments import argument_type
 from testbench.cli.html_flag import add_html
+from testbench.cli.project_defaults import add_no_project
 from testbench.errors import UsageError
 from testbench.protocols.minrpc.trace.tvm_lines import tvm_line
 from testbench.protocols.minrpc.wire.bare import DIALECTS
@@ -56,6 +57,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="a name, FILE.toml or FILE.py:Class (default: the one that the capture names, or else minrpc)",
     )
     parser.add_argument("--dialect", choices=DIALECTS, help="of a TCP connection's packets (found by itself)")
+    add_no_project(parser)
     add_html(parser)
     parser.add_argument(
         "--html-events", type=_numbers, metavar="FIRST..LAST", help="show these events on the page, by number"

@@ -8,7 +8,7 @@ from testbench.cli.console import GREEN, RED, YELLOW, Console
 from testbench.errors import UsageError
 from testbench.fuzz.findings import finding_files, load_finding
 from testbench.fuzz.replay import NotReplayed, replay
-from testbench.targets.target import DEFAULT_TARGET, parse_target
+from testbench.targets.target import parse_target
 from testbench.text import count, printable
 from testbench.trace.log import printer
 from testbench.trace.taps import LoggingLink
@@ -21,7 +21,7 @@ EXAMPLES = """\
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", metavar="FILE", help="a finding, or a folder of them")
-    parser.add_argument("--target", default=DEFAULT_TARGET, help=f"{arguments.TARGET_HELP} (default: sim://)")
+    parser.add_argument("--target", help=arguments.OPTIONAL_TARGET_HELP)
     parser.add_argument(
         "--against", metavar="TARGET", help="the second target, for a finding that compares two"
     )

@@ -22,7 +22,9 @@ _HEADINGS = "epoch,worker,min us,max us,mean us,median us,p99 us,count,kB/s,erro
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("targets", nargs="+", metavar="TARGET", help=arguments.TARGET_HELP)
+    parser.add_argument(
+        "targets", nargs="*", metavar="TARGET", help=f"{arguments.TARGET_HELP} (default: the project's)"
+    )
     parser.add_argument("--epochs", type=arguments.positive, default=10, metavar="N", help="(default: 10)")
     parser.add_argument("--seconds", type=arguments.seconds, default=5.0, help="of each epoch (default: 5)")
     parser.add_argument(

@@ -9,7 +9,6 @@ from testbench.dump.calls import dump_files
 from testbench.dump.recorder import MODES, Dumper
 from testbench.errors import UsageError
 from testbench.links.channel import DEFAULT_TIMEOUT
-from testbench.targets.target import DEFAULT_TARGET
 from testbench.text import count, printable
 from testbench.vm.arrays import read_inputs, write_results
 from testbench.vm.container import load_executable
@@ -37,7 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         if name != "dis":
             command.add_argument("--constants", type=Path, metavar="FILE", help="its late-bound constants")
     add = command.add_argument
-    add("--target", default=DEFAULT_TARGET, help=f"{arguments.TARGET_HELP} (default: sim://)")
+    add("--target", help=arguments.OPTIONAL_TARGET_HELP)
     add("--inputs", type=Path, metavar="IN.npz", help="arrays by parameter name; t.0 and t.1 make a tuple t")
     add("--out", type=Path, required=True, metavar="OUT.npz", help="gets out0, out1... in depth-first order")
     add("--function", default="main", metavar="NAME", help="the one to run (default: main)")

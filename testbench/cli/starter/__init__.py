@@ -1,0 +1,1 @@
+"""What `testbench init` finds out about firmware, and the files that it writes."""
