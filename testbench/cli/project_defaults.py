@@ -29,14 +29,18 @@ def apply_project(args: argparse.Namespace) -> None:
         from testbench.targets.project import Project
 
         project = Project(file, Path.cwd())
-        if sys.stderr:
-            print(f"testbench: using {printable(project.name)}", file=sys.stderr)
+        _say(f"using {project.name}")
     if "protocol" in args:  # a command that reads traffic, and has no target
         args.protocol = args.protocol or (project and project.protocol)
         return
     targets = _choose_targets(args, project.target if project else None)
     if project:
         _fill_flags(args, project, targets)
+
+
+def _say(text: str) -> None:
+    if sys.stderr:
+        print(f"testbench: {printable(text)}", file=sys.stderr)
 
 
 def _choose_targets(args: argparse.Namespace, of_project: str | None) -> list[str]:
@@ -75,6 +79,8 @@ def _fill_flags(args: argparse.Namespace, project: "Project", targets: list[str]
             setattr(args, f"target_{key}", value)
     args.project = project  # for the options that only some of several targets take
     settings = project.settings_for(targets[0], args.target_protocol)
+    if "max_stack" in args and (untested := project.untested_budgets(targets[0])):
+        _say(untested)
     for action in args.parser._actions:
         if action.dest in settings and getattr(args, action.dest) in (None, []):
             value = settings[action.dest]

@@ -238,6 +238,8 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
     if project := config.stash.get(_PROJECT, None):  # here, since -q hides the header
         terminalreporter.write_line(f"testbench: using {project.name}")
     for bench in config.stash.get(BENCHES, {}).values():
+        if project and (untested := project.untested_budgets(bench.target.text)):
+            terminalreporter.write_line(f"testbench: {bench.target.text}: {untested}")
         if bench.is_not_isolated:
             reason = "cannot be reset, so its tests were not isolated; give it reset or reset_command"
             terminalreporter.write_line(f"testbench: {bench.target.text} {reason}")

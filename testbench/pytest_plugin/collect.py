@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from testbench.checks.budgets import Budgets
 from testbench.checks.check import named
 from testbench.checks.failure import Failure
 from testbench.checks.protocol import CheckProtocol
@@ -21,7 +22,7 @@ from testbench.links.protocol import Client
 from testbench.pytest_plugin import CHECK_NAMES, project_of, targets_and_boards
 from testbench.pytest_plugin.bench import Bench
 from testbench.pytest_plugin.pool import find_target
-from testbench.targets.options import TargetKind
+from testbench.targets.options import TargetKind, duration, positive
 from testbench.targets.target import DEFAULT_TARGET
 from testbench.wire.loader import ProtocolLike, is_file, load_protocol
 
@@ -100,7 +101,9 @@ def contract_tests(
         target, project = testbench_bench.target, project_of(pytestconfig)
         of_project = project.settings_for(target.text, target.options.get("protocol")) if project else {}
         known = expected or named(list(checks.values()), of_project.get("expect_failure", ()))
-        settings = Settings(strict, unsafe, seed, device.timeout, known)
+        stack, time = of_project.get("max_stack"), of_project.get("max_time")
+        budgets = Budgets(positive(stack) if stack else None, duration(time) if time else None)
+        settings = Settings(strict, unsafe, seed, device.timeout, known, budgets=budgets)
         result = CheckRunner(_take_link(device), settings).run(checks[check])
         # pytest's summary shows only the first line.
         headline = [_headline(result.failure)] if result.failure else []
@@ -138,9 +141,11 @@ def finding_tests(*paths: str | os.PathLike[str], unsafe: bool = False) -> Calla
     @pytest.mark.testbench_generated
     @pytest.mark.testbench_expect
     @pytest.mark.parametrize("path", files, ids=[file.stem for file in files])
-    def test_finding(device: Client, path: Path) -> None:
+    def test_finding(device: Client, path: Path, testbench_bench: Bench) -> None:
         finding = load_finding(path, protocol_of(device.link))
         try:
+            if finding.mocks and testbench_bench.target.lacks_mocks:
+                raise NotReplayed("it was found with mocks, so it needs --testbench-mocks FILE.py")
             failure = replay(finding, _take_link(device), device.timeout, unsafe)
         except NotReplayed as reason:
             pytest.skip(f"could not be replayed: {reason}")

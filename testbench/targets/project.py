@@ -80,6 +80,12 @@ class Project:
         is_other_protocol = self.protocol and os.path.normpath(str(protocol)) != self.protocol
         return settings if is_stand_in or is_other_protocol else settings | self._faults
 
+    def untested_budgets(self, target: str) -> str | None:
+        """A sentence for a run on `target`, if that cannot be held to the file's budgets."""
+        if not self._budgets or split_target(target)[0] is TargetKind.ELF:
+            return None
+        return f"{' and '.join(self._budgets)} not tested: only the built-in emulator measures a budget"
+
     @property
     def protocol(self) -> str | None:
         return self._options.get("protocol")

@@ -33,7 +33,11 @@ def motor(tmp_path):
 def test_version_1_opens_whole_with_paths_from_the_file(tmp_path, encoding, end):
     (tmp_path / "testbench.toml").write_text(SAMPLE.read_text(), encoding, newline=end)
     project, up = project_from(tmp_path / "src"), lambda name: str(Path("..", name))
-    assert (project.name, project.target, project.isolate) == (up("testbench.toml"), up("build/app.elf"), True)
+    assert (project.name, project.target, project.isolate) == (
+        up("testbench.toml"),
+        up("build/app.elf"),
+        True,
+    )
     assert project.options_for(project.target) == {
         "uart": "USART2",
         "board": "stm32f411re",

@@ -48,7 +48,9 @@ def test_firmware_that_never_listens_is_no_success(cli, suite, tmp_path):
     assert suite().having("passed") == set()
 
 
-@pytest.mark.parametrize("name", ["testbench.toml", "pyproject.toml", "protocol.toml", "tests/test_firmware.py"])
+@pytest.mark.parametrize(
+    "name", ["testbench.toml", "pyproject.toml", "protocol.toml", "tests/test_firmware.py"]
+)
 def test_nothing_is_overwritten(cli, tmp_path, name):
     (tmp_path / name).parent.mkdir(exist_ok=True)
     (tmp_path / name).write_text("[tool.testbench]")

@@ -27,7 +27,12 @@ def test_mocks_meet_the_first_boot_and_hold_after_a_reset_and_a_restore(mocked):
     )
     with testbench.open_link(mocked / "app.elf", board="stm32f4", mocks=mocked / "mocks.py") as link:
         booted = link.snapshot()
-        for then in link.reset, lambda: link.restore(booted), lambda: link.emulator.power_cycle(1), link.close:
+        for then in (
+            link.reset,
+            lambda: link.restore(booted),
+            lambda: link.emulator.power_cycle(1),
+            link.close,
+        ):
             link.send(b"?", 0)
             assert b"".join(iter(lambda: link.read(0.01), b"")) == b"-\x42\x33"
             then()
@@ -65,10 +70,16 @@ def test_a_finding_says_that_it_needs_mocks_and_never_imports_them(cli, mocked):
         ("def setup(emulator)\n", "line 1"),
         ("pins = 1", "has no function setup(emulator)"),
         ("\nraise SystemExit(0)", "line 2: SystemExit"),
-        ("def setup(emulator):\n    emulator.drive_pin('X', True)", "line 2: UsageError: the board has no pin"),
+        (
+            "def setup(emulator):\n    emulator.drive_pin('X', True)",
+            "line 2: UsageError: the board has no pin",
+        ),
         ("def setup(emulator):\n    emulator.reboot()", "line 2: UsageError: mocks cannot run"),
         ("def setup(emulator):\n    emulator.replace('is_high', lambda call: 1 / 0)", "line 2: ZeroDivision"),
-        ("def setup(emulator):\n    emulator.answer(0x40020810, lambda: None)", "in the answer for 0x40020810"),
+        (
+            "def setup(emulator):\n    emulator.answer(0x40020810, lambda: None)",
+            "in the answer for 0x40020810",
+        ),
         (
             "class S:\n    write = read = lambda *_: None\ndef setup(e):\n    e.attach_i2c(0x48, S())",
             "in read() of the I2C device at 0x48: TypeError",

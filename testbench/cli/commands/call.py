@@ -22,10 +22,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("target", metavar="TARGET", help=arguments.TARGET_HELP)
     parser.add_argument(
         "name", metavar="NAME", help="a request, a global, or a function of the system library"
-    )
+    ).required = False  # the words move up by one if the project's file gives the target
     parser.add_argument(
         "values",
         nargs="*",
+        default=[],
         metavar="ARG",
         help="FIELD=VALUE, with bytes in hex, an array as 1,2,3 and a structure as JSON; or for minRPC "
         "a number, true, false, null, b'bytes', a [list] as a float32 tensor, int8:[list] as another, "

@@ -63,6 +63,8 @@ def run(args: argparse.Namespace) -> int:
                 console.line(f"replaying {name}")
             watched = link if args.quiet else LoggingLink(link, printer(sys.stdout))
             try:
+                if finding.mocks and target.lacks_mocks:
+                    raise NotReplayed("it was found with mocks, so it needs --mocks FILE.py")
                 failure = replay(finding, watched, args.timeout, args.unsafe, against)
             except NotReplayed as reason:
                 unknown += 1

@@ -128,6 +128,12 @@ def _serve_frames(args: argparse.Namespace, stack: ExitStack) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    with suppress(KeyboardInterrupt), ExitStack() as stack:  # which is how a server is meant to end
-        (_serve_frames if args.tvm is None else _serve_tvm)(args, stack)
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        with suppress(KeyboardInterrupt):  # which is how a server is meant to end
+            (_serve_frames if args.tvm is None else _serve_tvm)(args, stack)
+        try:
+            stack.close()
+        except UsageError as error:  # a fault never struck; if raised, that would read as "interrupted"
+            _report(str(error))
+            return error.exit_status
     return 0
