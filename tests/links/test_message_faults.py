@@ -184,3 +184,10 @@ def test_damage_that_would_make_a_destructive_request_is_held_back(tmp_path):
     assert frame(link, "erase") not in tap.sent
     with pytest.raises(UsageError, match="held back"):
         device.close()
+
+
+def test_nor_do_the_reports_of_a_check_say_that_it_passed(cli, tmp_path):
+    reports = "--json", tmp_path / "r.json", "--junit", tmp_path / "r.xml"
+    cli("check", "sim://", "--only", "ping", "--protocol", MOTOR, "--faults", "d2h:lose@set_speed", *reports)
+    assert '"passed": false' in (tmp_path / "r.json").read_text("utf-8")
+    assert 'errors="1"' in (tmp_path / "r.xml").read_text("utf-8")
