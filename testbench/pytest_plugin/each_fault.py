@@ -24,6 +24,7 @@ from testbench.links.wrappers.message_faults import (
     MessageFaultLink,
     known_name,
 )
+from testbench.pytest_plugin import BENCHES
 from testbench.pytest_plugin.bench import Bench
 from testbench.pytest_plugin.host_programs import EACH_FAULT
 from testbench.pytest_plugin.served import ServedDevice
@@ -141,9 +142,10 @@ class FaultSweep:
         """Before any fixture has the device."""
         if self._misuse:
             pytest.fail(self._misuse, pytrace=False)
-        for bench in self._item.config.stash.get(Bench.BY_NAME, {}).values():
+        for bench in self._item.config.stash.get(BENCHES, {}).values():
             bench.suspect = True
-            if bench.target.kind is TargetKind.SIM:  # a reset may keep what it has stored, such as an image
+            # A reset may keep what a simulated device has stored, and keeps the state of a file of mocks.
+            if bench.target.kind is TargetKind.SIM or "mocks" in bench.target.options:
                 bench.close()
 
     def attach(self, served: ServedDevice, bench: Bench) -> None:
@@ -219,6 +221,10 @@ class FaultSweep:
         ]
         for name in "target", "board":
             words += [f"--testbench-{name}={text}" for text in config.getoption(f"testbench_{name}") or ()]
+        if mocks := config.getoption("testbench_mocks"):
+            words.append(f"--testbench-mocks={mocks}")
+        if config.getoption("testbench_no_project"):
+            words.append("--testbench-no-project")
         if config.getoption("testbench_port") == "tcp":
             words.append("--testbench-port=tcp")
         return command_line(words)
