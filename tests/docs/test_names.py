@@ -63,7 +63,7 @@ def test_the_plugins_flags_are_all_in_its_page(pytestconfig):
 @each_page
 def test_each_name_exists(page, pytestconfig):
     text = text_of(page)
-    for name in re.findall(r"(?<![\w./-])(?<!logger `)testbench\.(\w+)", text):
+    for name in re.findall(r"(?<![\w./-])(?<!logger `)testbench\.(?!toml\b)(\w+)", text):
         assert name in testbench.__all__ or importlib.util.find_spec(f"testbench.{name}"), name
     for name in re.findall(r"`(@[\w.]+)", text):
         assert re.search(rf"^\s*{re.escape(name)}\b", source(), re.M) or hasattr(builtins, name[1:]), name

@@ -4,11 +4,16 @@ import re
 
 from testbench.emulator.boards.board_file import _KEYS_BY_VERSION
 from testbench.emulator.native.models import models
-from tests.docs.manual import ROOT, text_of
+from tests.docs.manual import PAGES, ROOT, text_of
 
 
 def rows_of(*names):
     return [row for name in names for row in re.findall(r"^\|.*", text_of(ROOT / name), re.M)]
+
+
+def test_the_readme_lists_each_page():
+    rows = "".join(rows_of("README.md"))
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in rows] == []
 
 
 def test_each_key_of_a_board_file_has_a_row():
