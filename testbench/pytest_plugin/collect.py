@@ -143,9 +143,11 @@ def finding_tests(*paths: str | os.PathLike[str], unsafe: bool = False) -> Calla
     @pytest.mark.parametrize("path", files, ids=[file.stem for file in files])
     def test_finding(device: Client, path: Path, testbench_bench: Bench) -> None:
         finding = load_finding(path, protocol_of(device.link))
+        if finding.mocks and testbench_bench.target.lacks_mocks:
+            pytest.skip(
+                "could not be replayed: it was found with mocks, so it needs --testbench-mocks FILE.py"
+            )
         try:
-            if finding.mocks and testbench_bench.target.lacks_mocks:
-                raise NotReplayed("it was found with mocks, so it needs --testbench-mocks FILE.py")
             failure = replay(finding, _take_link(device), device.timeout, unsafe)
         except NotReplayed as reason:
             pytest.skip(f"could not be replayed: {reason}")
