@@ -18,7 +18,7 @@ from testbench.emulator.machine.meter import Meter
 from testbench.emulator.machine.registers import registers_of
 from testbench.emulator.power import Power
 from testbench.emulator.symbols.unwind import unwinder_for
-from testbench.errors import DeviceTimeout, Evidence, Location, Stop, StopKind, UsageError
+from testbench.errors import DeviceTimeout, Evidence, LinkClosed, Location, Stop, StopKind, UsageError
 from testbench.links.base import Link
 
 _UNSIGNED = {1: "B", 2: "H", 4: "I", 8: "Q"}
@@ -225,14 +225,17 @@ class Emulator(Connections, Power):
 
         Raises:
             UsageError: The time is negative or infinite.
-            LinkClosed: The firmware crashes. The error holds the stop.
+            LinkClosed: The firmware crashes, or a watchdog resets it. The error holds the stop.
             DeviceTimeout: The firmware hangs. The error holds the stop.
             LinkError: The firmware needs what the emulator lacks.
         """
         if not 0 <= seconds < math.inf:
             raise UsageError(f"cannot advance by {seconds} seconds")
+        self._link.take_restart()  # only the first is kept, and an earlier one would hide a bite
         may_hang = self._link.advance(seconds)
         self._link.raise_if_crashed()
+        if (restart := self._link.take_restart()) and restart.kind == StopKind.WATCHDOG:
+            raise LinkClosed("the firmware was reset", Evidence(stop=restart, assumed=self.assumptions))
         if may_hang and (stop := self._link.diagnose()) and stop.halted and not stop.crashed:
             raise DeviceTimeout("the firmware hangs", Evidence(stop=stop, assumed=self.assumptions))
 

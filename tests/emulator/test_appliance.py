@@ -90,3 +90,12 @@ def test_a_snapshot_undoes_an_erase_and_a_write(family):
 def test_a_boot_may_take_seconds_while_it_feeds(family):
     with connect(family, "-DSLOW_BOOT") as device:
         assert 8 < testbench.Emulator(device).time < 11
+
+
+def test_a_bite_while_a_test_lets_time_pass_is_raised(family):
+    with connect(family, "-DBUG_STARVES") as device:
+        emulator, protocol = testbench.Emulator(device), device.protocol
+        emulator.advance(seconds=2)
+        device.link.write(protocol.framing.encode(protocol.encode(protocol.request("settle", tenths=9))), 1)
+        with pytest.raises(testbench.LinkClosed, match="IWDG was not fed"):
+            emulator.advance(seconds=2)

@@ -2,7 +2,7 @@
 
 import struct
 
-from testbench import Emulator
+from testbench import Emulator, LinkClosed
 from testbench.emulator.link import EmulatorLink
 from tests.emulator.firmwares import register_firmware
 from tests.emulator.probes import ask
@@ -30,7 +30,12 @@ class Registers:
     __getitem__, __setitem__ = read, write
 
     def advance(self, seconds):
-        self.emulator.advance(seconds)
+        """A watchdog may bite meanwhile, which the registers then show."""
+        try:
+            self.emulator.advance(seconds)
+        except LinkClosed as error:
+            if error.evidence.stop.kind != "watchdog":
+                raise
 
     def enable(self, interrupt):
         """It is taken once, and must then be enabled again."""
