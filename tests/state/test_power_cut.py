@@ -59,3 +59,13 @@ def test_a_torn_cut_is_a_warning_unless_strict(check):
 def test_a_cut_that_no_save_has_is_no_pass(check):
     with pytest.raises(testbench.UsageError, match="there is no cut 99"):
         check(cut="99")
+
+
+def test_a_pass_names_the_value_that_comes_back_under_another_name(tmp_path):
+    text = STORE.read_text("utf-8").replace("version = 1", "version = 2")
+    text = text.replace('b:u8"\n', 'other:u8"\nreads_back = "set"\n') + 'saves = "set"\n'
+    (path := tmp_path / "store.toml").write_text(text, "utf-8")
+    with testbench.open_link(f"{store()}?board=stm32g0&protocol={path}") as link:
+        found = results(link, "power-cut", "read-back")
+    for name in "power-cut", "read-back":
+        assert found[name].remark.endswith("not compared, as no reply has a field of that name: set.b")

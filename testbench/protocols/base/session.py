@@ -5,7 +5,7 @@ accepted request. It only ever claims what those requests imply. What was never 
 by bytes whose meaning nobody knows, is not in it, and so can be no device's fault.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -63,6 +63,7 @@ class StateRules:
     uses: Mapping[str, Mapping[str, Use]] = field(default_factory=dict)
     read_backs: tuple[ReadBack, ...] = ()
     saves: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    unread: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by setter: what no reply has
 
     def __bool__(self) -> bool:
         return self.has_order or bool(self.read_backs)
@@ -77,6 +78,11 @@ class StateRules:
         for use in self.uses.get(name, {}).values():
             needed.setdefault(use.request, Prerequisite(use.request, {}))
         return list(needed.values())
+
+    def uncompared(self, setters: Iterable[str]) -> str | None:
+        """For the remark of a pass: the values of those requests that nothing reads back."""
+        names = [f"{setter}.{name}" for setter in dict.fromkeys(setters) for name in self.unread[setter]]
+        return f"not compared, as no reply has a field of that name: {', '.join(names)}" if names else None
 
     def is_setup(self, name: str) -> bool:
         return any(each.name == name for each in self.setup)

@@ -37,7 +37,8 @@ def read_state(
     for name, entry in entries.items():
         if setters := reader.saves(f"requests.{name}.saves", entry.get("saves", []), read_backs):
             saves[name] = setters
-    rules = StateRules(reader.setup(setup), after, uses, tuple(read_backs), saves)
+    unread = {rule.setter: reader.unread(rule.setter, read_backs, uses) for rule in read_backs}
+    rules = StateRules(reader.setup(setup), after, uses, tuple(read_backs), saves, unread)
     _require_an_order(rules)
     return rules
 
@@ -163,6 +164,14 @@ class _Reader:
                 )
         is_block = any(each.is_data and not each.sized.is_text and each.kind.size is None for each in fields)
         return ReadBack(reader, setter, keys, tuple(each.name for each in fields), bool(keys) and is_block)
+
+    def unread(
+        self, setter: str, read_backs: list[ReadBack], uses: Mapping[str, Mapping[str, Use]]
+    ) -> tuple[str, ...]:
+        """Its values that never come back, as when a reply has another name for one."""
+        known = {name for rule in read_backs if rule.setter == setter for name in rule.keys + rule.fields}
+        known.update(uses.get(setter, ()))
+        return tuple(each.name for each in free_fields(self._sent(setter).values()) if each.name not in known)
 
     def saves(self, key: str, value: object, read_backs: list[ReadBack]) -> tuple[str, ...]:
         setters = tuple(dict.fromkeys(self._known(key, each) for each in _texts(key, value, "set_config")))

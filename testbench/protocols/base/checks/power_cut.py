@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from testbench.checks import power
@@ -191,6 +192,8 @@ def _run(rig: StatefulRig, effort: Effort) -> str:
     if not saves.remarks:
         raise saves.missing_cut or (reasons or [Skip("no save could be cut")])[0]
     remark = ". ".join([*saves.remarks, *(f"No more saves were cut, since {each}" for each in reasons)])
+    if uncompared := rig.protocol.state.uncompared(chain(*rig.protocol.state.saves.values())):
+        remark += f"; {uncompared}"
     if saves.suspicion:
         raise Suspicion(saves.suspicion.failure, f"{remark}; how a real chip tears is not known")
     return remark

@@ -92,7 +92,8 @@ def read_back(rig: StatefulRig) -> str | None:
         for request in _settings(rig, rule):
             with probes.one():
                 _set_and_read(rig, request)
-    return probes.remark()
+    uncompared = rig.protocol.state.uncompared(rule.setter for rule in rig.protocol.state.read_backs)
+    return "; ".join(filter(None, [probes.remark(), uncompared])) or None
 
 
 def _unlike_plain(rig: StatefulRig, rule: ReadBack) -> Message:
