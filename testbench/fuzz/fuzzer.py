@@ -9,7 +9,7 @@ from pathlib import Path
 from testbench.checks.budgets import Budgets
 from testbench.checks.failure import Failure, Symptom
 from testbench.emulator.instruments import NEW_COUNT, NEW_EDGE, REACHED
-from testbench.errors import Unsupported
+from testbench.errors import Unsupported, UsageError
 from testbench.fuzz.case import Case, is_timed
 from testbench.fuzz.case_runner import CaseResult, CaseRunner
 from testbench.fuzz.cause import Identity, cause, identity, is_located, likeness, site
@@ -115,7 +115,11 @@ class Fuzzer:
             for path in sorted(self._plan.corpus.glob("*.json")):
                 if path.name not in self._seen_files:
                     self._seen_files.add(path.name)
-                    if (case := load_finding(path, self._protocol).case) not in self._stored:
+                    try:
+                        case = load_finding(path, self._protocol).case
+                    except UsageError as error:
+                        raise UsageError(f"{error}; remove it, or start afresh with --out DIR") from None
+                    if case not in self._stored:
                         self._stored.add(case)
                         self._inherited.append(case)
 

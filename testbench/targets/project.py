@@ -153,7 +153,7 @@ class Project:
                 others.append(pair)
         for key, values in options.items():
             self._set_option(key, values if OPTIONS[key].repeatable else values[-1:])
-        target = address if kind in (TargetKind.ELF, TargetKind.SERIAL) else kind + address
+        target: str = address if kind in (TargetKind.ELF, TargetKind.SERIAL) else kind + address
         if others:
             target += "?" + "&".join(others)
             if kind is not TargetKind.SIM:  # whose options depend on the protocol, which a flag may change

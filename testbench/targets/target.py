@@ -76,7 +76,11 @@ class Target:
         if echoes:
             link = EchoDroppingLink(link)
         if faults:
-            link = FaultyLink(link, faults, seed)
+            try:
+                link = FaultyLink(link, faults, seed)
+            except UsageError:  # a fault names no message of the protocol
+                link.close()
+                raise
         return PacedLink(link, size, gap) if size else link
 
     def _recorded_protocol(self, given: WireProtocol | None) -> WireProtocol:

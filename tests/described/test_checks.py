@@ -7,6 +7,7 @@ from testbench.checks.runner import CheckRunner, Outcome, Settings
 from testbench.links.base import LinkWrapper
 from testbench.links.transports.simulated import SimulatorLink
 from testbench.protocols.base.checks.catalog import CHECKS
+from testbench.wire.loader import load_protocol
 from tests.checks.seeds import first_failure
 from tests.described import broken
 from tests.described.protocols import FRAMINGS, app, described, link_to
@@ -187,6 +188,12 @@ def test_a_local_echo_is_named(framing):
         "--local-echo on"
         in results(TwoWire(link_to(app(framing).simulator())), "ping")["ping"].failure.happened
     )
+
+
+def test_silence_names_the_station_that_was_called():
+    link = SimulatorLink(load_protocol("modbus:17").simulator())
+    link.traits = replace(link.traits, protocol=load_protocol("modbus"))
+    assert "called as station 1; --protocol NAME:N" in results(link, "ping")["ping"].failure.happened
 
 
 def test_a_wrong_description_is_told_from_the_first_ping():

@@ -89,3 +89,18 @@ def test_protocols_lists_each_and_prints_one_to_start_from(cli, tmp_path):
     assert "minrpc" in listed
     assert "built in as code" in cli("protocols", "smp").stderr
     assert "did you mean modbus?" in cli("protocols", "modbsu").stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('extends = "modbus"\n[requests]\nread_coil = false', "did you mean read_coils"),
+        ('extends = "modbus"\n[requests.write_registr]\ndestructive = true', "did you mean write_register"),
+        ('[address]\nours = 17\nextends = "modbus"', "address.extends: no such key; move it above"),
+        ('extends = "scpi"\n[requests.volt]\nsend = "MEAS:VOLT?"', "Fixed text goes in 'quotes'"),
+    ],
+)
+def test_a_typical_mistake_gets_its_remedy(tmp_path, text, message):
+    (tmp_path / "meter.toml").write_text(text)
+    with pytest.raises(UsageError, match=message):
+        load(tmp_path / "meter.toml")

@@ -57,9 +57,9 @@ def test_only_a_board_whose_flash_holds_the_firmware_is_suggested():
     with pytest.raises(UsageError, match=r"it fits .*stm32f4"):
         EmulatorLink(probe("m3", "-DSTM32", flash=0x08000000))
     # An RP2040 has its flash where an STM32F4 has some RAM.
-    with pytest.raises(UsageError, match="it fits rp2040$"):
+    with pytest.raises(UsageError, match=r"it fits rp2040$"):
         EmulatorLink(probe("m0", flash=0x10000000))
-    with pytest.raises(UsageError, match="give your own board file"):
+    with pytest.raises(UsageError, match="give a board file that has this memory"):
         EmulatorLink(probe("m0", flash=0x70000000))
 
 

@@ -148,18 +148,28 @@ def test_a_faulty_file_is_named_and_leaves_no_old_report(cli, tmp_path, text, co
     (tmp_path / "out.xml").write_text("an earlier pass")
     done = cli("check", "--junit", "out.xml", cwd=tmp_path)
     assert done.returncode == 2
-    assert complaint in done.stderr and "testbench.toml" in done.stderr
+    assert complaint in done.stderr
+    assert "testbench.toml" in done.stderr
     assert (tmp_path / "out.xml").read_text() == ""
 
 
 def test_an_expected_failure_that_passes_is_said(cli, tmp_path):
     (tmp_path / "testbench.toml").write_text('expect_failure = ["bad-crc"]')
     done = cli("check", "--only", "bad-crc", cwd=tmp_path)
-    assert done.returncode == 1 and "it passes now" in done.stdout
+    assert done.returncode == 1
+    assert "it passes now" in done.stdout
     assert cli("check", "--only", "bad-crc", "--expect-failure", "cut-*", cwd=tmp_path).returncode == 0
 
 
 @pytest.mark.parametrize("words", [["soak"], ["call", "ping"]])
 def test_with_no_file_these_need_a_target(cli, tmp_path, words):
     done = cli(*words, cwd=tmp_path)
-    assert done.returncode == 2 and "TARGET" in done.stderr
+    assert done.returncode == 2
+    assert "TARGET" in done.stderr
+
+
+def test_a_run_that_cannot_measure_the_budgets_says_so(tmp_path, cli):
+    (tmp_path / "testbench.toml").write_text('max_stack = "1k"')
+    done = cli("check", "--only", "ping", "--protocol", "modbus", cwd=tmp_path)
+    assert done.returncode == 0
+    assert "max_stack not tested" in done.stderr

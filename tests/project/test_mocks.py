@@ -54,12 +54,14 @@ def test_a_finding_says_that_it_needs_mocks_and_never_imports_them(cli, mocked):
     (mocked / "mocks.py").write_text(CRASHES + "    open(__file__ + '.ran', 'w').close()\n")
     flags = "--board", "stm32f4", "--protocol", "raw"
     found = cli("fuzz", "app.elf", *flags, "--mocks", "mocks.py", "--workers", 2, "--cases", 4, cwd=mocked)
-    assert found.returncode == 1 and "--mocks=mocks.py" in found.stdout, found.stderr
+    assert found.returncode == 1, found.stderr
+    assert "--mocks=mocks.py" in found.stdout
     assert all(json.loads(file.read_text())["mocks"] for file in mocked.glob("fuzz-out/findings/*.json"))
     (mocked / "mocks.py.ran").unlink()
     replay = "replay", "fuzz-out", "--target", "app.elf", *flags
     without = cli(*replay, cwd=mocked)
-    assert without.returncode == 2 and "needs --mocks" in without.stdout
+    assert without.returncode == 2
+    assert "needs --mocks" in without.stdout
     assert not (mocked / "mocks.py.ran").exists()
     assert cli(*replay, "--mocks", "mocks.py", cwd=mocked).returncode == 1
 
@@ -90,7 +92,8 @@ def test_a_fault_of_the_file_is_named(cli, mocked, source, complaint):
     (mocked / "mocks.py").write_text(source)
     done = cli("call", "ping", cwd=mocked)
     assert done.returncode == 2
-    assert "mocks.py" in done.stderr and complaint in done.stderr
+    assert "mocks.py" in done.stderr
+    assert complaint in done.stderr
 
 
 @pytest.mark.slow

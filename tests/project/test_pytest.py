@@ -66,5 +66,6 @@ def test_contract_tests_take_the_expected_failures(suite, tmp_path):
 def test_a_faulty_file_is_a_usage_error(suite, tmp_path):
     (tmp_path / "testbench.toml").write_text("unsafe = true")
     run = suite(source="def test_it(device): pass")
-    assert run.status == pytest.ExitCode.USAGE_ERROR and "unsafe cannot be set" in run.output
+    assert run.status == pytest.ExitCode.USAGE_ERROR
+    assert "unsafe cannot be set" in run.output
     assert suite("--testbench-no-project").status == 0

@@ -33,7 +33,9 @@ _TABLE_OFFSETS = range(0, 0x1001, 0x80)
 
 
 class _DoesNotFit(UsageError):
-    def __init__(self, reason: str, advice: str = "give your own board file with --board") -> None:
+    def __init__(
+        self, reason: str, advice: str = "give a board file that has this memory with --board"
+    ) -> None:
         super().__init__(f"{reason}: {advice}")
         self.reason = reason
 

@@ -181,7 +181,10 @@ class MessageChannel(Channel):
         wiring = (
             "" if self.link.traits.disposable else "; then the port, the wiring and the baud rate (--baud)"
         )
-        return f". Check the framing, the checksum, its byte order and the ping against the firmware{wiring}"
+        advice = f"Check the framing, the checksum, its byte order and the ping against the firmware{wiring}"
+        if address := self.protocol.address:
+            return f". It was called as station {address.ours}; --protocol NAME:N calls another. {advice}"
+        return f". {advice}"
 
     # A test of the line, for one that changes newlines or swallows XON and XOFF.
 

@@ -224,7 +224,9 @@ class Parser:
         if digits := _DIGITS.fullmatch(name):
             return Digits(10 if digits[1] == "dec" else 16, int(digits[2]) if digits[2] else None)
         if name not in _PLAIN_TYPES:
-            raise ValueError(f"there is no type {name!r}; the types are {_TYPES}")
+            raise ValueError(
+                f"there is no type {name!r}; the types are {_TYPES}. Fixed text goes in 'quotes'"
+            )
         return _PLAIN_TYPES[name]()
 
     def _with_argument(self, name: str, argument: str) -> FieldType:

@@ -79,6 +79,9 @@ def _description(source: Source, name: str) -> Description:
     if version is not None and (type(version) is not int or not 1 <= version <= VERSION):
         raise UsageError(f"version: this testbench reads versions 1 to {VERSION}, not {version!r}")
     options.known_keys(table, _KEYS, "")
+    for key, value in table.items():
+        if isinstance(value, dict) and isinstance(value.get("extends"), str):
+            raise UsageError(f"{key}.extends: no such key; move it above the first [table]")
     order = options.order("byte_order", table.get("byte_order", "big"))
     syntax = Syntax(order, options.order("bit_order", table.get("bit_order", "big")), source.read_file)
     shapes = read_shapes(table, syntax, _KEYS)

@@ -56,6 +56,18 @@ def _drop_replaced_framing(base: dict[str, Any], own: dict[str, Any]) -> None:
         del base["framing"]
 
 
+def _require_known_messages(base: dict[str, Any], own: dict[str, Any]) -> None:
+    """An entry that has no bytes of its own changes one that it inherits, so its name may be misspelt."""
+    for section, words in ("requests", "send"), ("errors", "reply"), ("events", "reply"):
+        inherited, entries = base.get(section), own.get(section)
+        if not (isinstance(inherited, dict) and isinstance(entries, dict)):
+            continue
+        for name, entry in entries.items():
+            if name not in inherited and (entry is False or (isinstance(entry, dict) and words not in entry)):
+                hint = options.suggestion(name, inherited)
+                raise UsageError(f"{section}.{name}: none is inherited, and it has no `{words}`; {hint}")
+
+
 class Source:
     """A description's table, merged with those that it extends.
 
@@ -98,6 +110,7 @@ class Source:
         base = self._extended(base, path.parent, depth + 1)
         base.pop("name", None)  # it is another protocol now
         _drop_replaced_framing(base, own)
+        _require_known_messages(base, own)
         return merged(base, own)
 
     def read_file(self, name: str) -> bytes:
