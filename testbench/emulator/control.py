@@ -231,11 +231,10 @@ class Emulator(Connections, Power):
         """
         if not 0 <= seconds < math.inf:
             raise UsageError(f"cannot advance by {seconds} seconds")
-        self._link.take_restart()  # only the first is kept, and an earlier one would hide a bite
         may_hang = self._link.advance(seconds)
         self._link.raise_if_crashed()
-        if (restart := self._link.take_restart()) and restart.kind == StopKind.WATCHDOG:
-            raise LinkClosed("the firmware was reset", Evidence(stop=restart, assumed=self.assumptions))
+        if bite := self._link.bite:
+            raise LinkClosed("the firmware was reset", Evidence(stop=bite, assumed=self.assumptions))
         if may_hang and (stop := self._link.diagnose()) and stop.halted and not stop.crashed:
             raise DeviceTimeout("the firmware hangs", Evidence(stop=stop, assumed=self.assumptions))
 

@@ -157,6 +157,11 @@ class EmulatorLink(Link):
         end = self._runner.progress.end
         return end if isinstance(end, Stop) else None
 
+    @property
+    def bite(self) -> Stop | None:
+        """Right after `advance`: how a watchdog has reset the chip during it, if one has."""
+        return self._runner.progress.bite
+
     def raise_if_crashed(self) -> None:
         end = self._runner.progress.end
         if isinstance(end, Unsupported):

@@ -55,6 +55,7 @@ class Progress:
     idle: bool = False  # nothing will happen until the host writes
     end: End = None
     restart: Stop | None = None  # the first that the firmware has caused since `take_restart`
+    bite: Stop | None = None  # the first by a watchdog since `advance` was last called
     assumptions: tuple[str, ...] = ()
     background: frozenset[int] = frozenset()
     overdue: bool = False  # a whole budget has been spent since the last output
@@ -127,7 +128,7 @@ class MachineRunner:
         machine, progress = self.machine, self.progress
         end = machine.seconds + seconds
         machine.controls.budget, machine.controls.silence = self.budget, 0
-        reasons, in_handler = set(), 0
+        reasons, in_handler, progress.bite = set(), 0, None
         machine.controls.lets_time_pass = True
         try:
             while not progress.end and (left := machine.cycles(end - machine.seconds)) > 0:
@@ -182,6 +183,9 @@ class MachineRunner:
                 self.assumed[text] = None
         elif reason is Exit.RESET:
             cause = ResetCause(machine.status.reset_cause)
+            if cause is not ResetCause.SOFTWARE and not progress.bite:
+                progress.bite = verdict.judge_restart(machine)
+                progress.restart = progress.restart or progress.bite
             progress.restart = progress.restart or verdict.judge_restart(machine)
             machine.reset(cause)
         elif reason is Exit.TRAP:
