@@ -12,6 +12,19 @@ _NVIC_ISER = 0xE000E100
 _PORT = 'HOST = { type = "cmsdk", start = 0xb0000000 }'
 
 
+class Memory:
+    """A device on I2C."""
+
+    def __init__(self):
+        self.writes = []
+
+    def write(self, data):
+        self.writes.append(data)
+
+    def read(self):
+        return b"abcd"
+
+
 class Registers:
     """`chip[address]` is a word. `peripherals` are more lines for that table of the board file."""
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.emulator.models.registers import FREE_RAM
+from tests.emulator.models.registers import FREE_RAM, Memory
 
 I2C, SPI = 0x40005400, 0x40013000
 CR1, CR2, DR, SR1, SR2 = (I2C + offset for offset in (0, 4, 0x10, 0x14, 0x18))
@@ -10,17 +10,6 @@ ISR, ICR, RXDR, TXDR = (I2C + offset for offset in (0x18, 0x1C, 0x24, 0x28))
 PE, START, STOP, ACK, POS = 1, 0x100, 0x200, 0x400, 0x800
 READ, NEW_START, RELOAD, AUTOEND = 0x400, 0x2000, 1 << 24, 1 << 25
 ADDRESS = 0x50 << 1
-
-
-class Memory:
-    def __init__(self):
-        self.writes = []
-
-    def write(self, data):
-        self.writes.append(data)
-
-    def read(self):
-        return b"abcd"
 
 
 def with_memory(part):

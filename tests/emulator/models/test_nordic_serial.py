@@ -4,7 +4,7 @@ import pytest
 
 from testbench.errors import Error
 from tests.emulator.models.nordic import ENABLE, SHORTS, start
-from tests.emulator.models.registers import FREE_RAM
+from tests.emulator.models.registers import FREE_RAM, Memory
 
 UART, BUS, BYTE = 0x40002000, 0x40003000, 10 / 115_200
 STARTRX, STOPRX, STARTTX, STOPTX, STOP, RESUME = 0, 4, 8, 0xC, 0x14, 0x20
@@ -65,17 +65,6 @@ def test_easydma_from_flash_is_named(nrf):
     nrf[UART + ENABLE] = 8
     with pytest.raises(Error, match="points EasyDMA outside RAM"):
         nrf[UART + STARTTX] = 1
-
-
-class Memory:
-    def __init__(self):
-        self.writes = []
-
-    def write(self, data):
-        self.writes.append(data)
-
-    def read(self):
-        return b"abcd"
 
 
 def put(nrf, *writes):
