@@ -5,6 +5,9 @@ import tomllib
 
 import pytest
 
+import testbench
+from testbench.cli.starter import survey
+from testbench.links.base import LinkWrapper
 from tests.builds import built
 from tests.emulator.firmwares import button
 
@@ -35,6 +38,15 @@ def test_an_unknown_protocol_is_left_to_fill_in(cli, suite, tmp_path):
     assert "fill in protocol.toml" in run.output
     assert cli("fuzz", "--cases", 5, cwd=tmp_path).returncode == 0
     assert cli("call", "sim://", "ping", "--protocol", "protocol.toml", cwd=tmp_path).returncode == 0
+
+
+@pytest.mark.parametrize(("line", "is_scpi"), [(None, True), (b"<Idle|MPos:0,0,0|FS:0,0>\n", False)])
+def test_a_line_with_three_commas_is_no_proof_of_scpi(line, is_scpi):
+    class Chatty(LinkWrapper):
+        def read(self, timeout):
+            return (data := super().read(timeout)) and (line or data)
+
+    assert survey._answers(Chatty(testbench.open_link("sim://?protocol=scpi")), "scpi") == is_scpi
 
 
 def test_a_built_in_description_is_extended(cli, tmp_path):

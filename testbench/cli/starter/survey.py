@@ -16,9 +16,10 @@ from testbench.protocols.described import built_in_files
 from testbench.targets.target import Target
 from testbench.wire.loader import load_protocol
 
-_TIMEOUT = 1.0  # seconds of virtual time
+_TIMEOUT = 2.0  # seconds of virtual time, as the commands wait
 _MOST_READS = 20  # of firmware that never stops sending
 _CODED = "minrpc", "smp", "smp-raw"
+_SECOND_PROOFS = {"scpi": "status_byte"}  # any line with three commas passes for the reply to *IDN?
 
 
 @dataclass(frozen=True)
@@ -111,5 +112,7 @@ def _answers(link: Link, name: str) -> bool:
     ):
         if name != "minrpc":  # whose handshake is proof enough
             device.ping()
+        if name in _SECOND_PROOFS:
+            device.call(_SECOND_PROOFS[name])
         return True
     return False
