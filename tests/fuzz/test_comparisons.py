@@ -89,14 +89,17 @@ def test_guarded_crashes_in_a_users_functions_are_found_by_name_alone(tmp_path):
 
 
 def test_a_batch_hands_back_the_case_that_stops_and_nothing_that_it_has_seen():
-    harmless = [UNLOCK + bytes([byte]) * 8 for byte in range(1, 40)]
+    # All differ, since a short case that has run before is not run again. The first are enough to have a
+    # frame whose CRC needs an escape, which takes other code.
+    bodies = [UNLOCK + bytes([byte] * 7 + [last]) for last in range(1, 17) for byte in range(1, 40)]
+    harmless, before, after = bodies[:-78], bodies[-78:-39], bodies[-39:]
     with comparisons("m3")["WIDE_KEY"].open() as link:
         runner, tally = CaseRunner(link, timeout=2), Tally()
         snapshots = SnapshotChain(runner, (Action(harmless[0]),), tally)
         snapshots.run(0, 0, harmless)
         tally.candidates.clear()
-        snapshots.run(0, 0, [*harmless, UNLOCK + KEY, *harmless])
-        assert tally.cases == 3 * len(harmless) + 1
+        snapshots.run(0, 0, [*before, UNLOCK + KEY, *after])
+        assert tally.cases == len(bodies) + 1
         assert tally.candidates == [((Action(UNLOCK + KEY),), NEW_STOP)]
         assert runner.play(tally.candidates[0].case).failure
         assert runner.play((Action(harmless[0]),)).failure is None
