@@ -12,7 +12,7 @@ from testbench.targets.target import Target, parse_target
 T = TypeVar("T")
 
 TARGET_HELP = "sim://, a serial port, FILE.elf or another target"
-OPTIONAL_TARGET_HELP = f"{TARGET_HELP} (default: the project's, or sim://)"
+OPTIONAL_TARGET_HELP = "a port, FILE.elf or another (the project's, or sim://)"
 
 
 def argument_type(parse: Callable[[str], T]) -> Callable[[str], T]:

@@ -13,13 +13,13 @@ def add_budgets(parser: argparse.ArgumentParser) -> None:
         "--max-stack",
         type=arguments.positive,
         metavar="BYTES",
-        help="fail a request that uses more of any one stack, such as 1k (emulated firmware)",
+        help="fail a request that needs more stack, such as 1k",
     )
     parser.add_argument(
         "--max-time",
         type=arguments.seconds,
         metavar="TIME",
-        help="fail a request that takes longer, such as 400ms; the emulator's time, not the chip's",
+        help="or more of the emulator's time, such as 400ms",
     )
 
 

@@ -25,9 +25,7 @@ from testbench.text import command_line, count, printable, printable_lines
 from testbench.wire.loader import load_protocol
 
 EXAMPLES = """\
-  testbench fuzz firmware.elf --seconds 60
-  testbench fuzz firmware.elf --protocol raw
-  testbench fuzz firmware.elf --known known-findings --junit fuzz.xml
+  testbench fuzz firmware.elf --protocol raw --known known-findings
   testbench fuzz /dev/ttyACM0 --cases 5000 --reset dtr --out nightly
   testbench fuzz firmware.elf --seconds 60 --against sim:// --call add
   testbench fuzz kernels.elf --call 'fc(int8[k], int8[n,k], int8[n])' --seeds captures"""
@@ -68,7 +66,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=Path,
         default=[],
         metavar="PATH",
-        help="a capture or a folder to start from, or with --protocol raw any file; can be repeated",
+        help="captures to start from; for raw, any files",
     )
     parser.add_argument("--no-guidance", action="store_true", help="measure coverage, but do not steer by it")
     arguments.add_strictness(parser)
