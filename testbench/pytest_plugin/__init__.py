@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -55,19 +57,34 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def project_of(config: pytest.Config) -> Project | None:
     """What `testbench.toml` sets, if there is one. The flags and the ini file win over it."""
     if _PROJECT not in config.stash:
-        from testbench.errors import Error
-        from testbench.targets.project_file import find_project_file
-
-        start, project = config.invocation_params.dir, None
-        try:
-            if not config.getoption("testbench_no_project") and (file := find_project_file(start)):
-                from testbench.targets.project import Project
-
-                project = Project(file, start)
-        except Error as error:
-            raise pytest.UsageError(f"testbench: {error}") from None
-        config.stash[_PROJECT] = project
+        start = config.invocation_params.dir
+        is_wanted = not config.getoption("testbench_no_project") and _may_have_project(start)
+        config.stash[_PROJECT] = _read_project(start) if is_wanted else None
     return config.stash[_PROJECT]
+
+
+def _may_have_project(start: Path) -> bool:
+    """A quick look, so that a suite which has nothing to do with us imports nothing of ours."""
+    for folder in start, *start.parents:
+        with suppress(OSError):
+            # UTF-16 has a zero beside each letter.
+            if b"testbench" in (folder / "pyproject.toml").read_bytes().replace(b"\0", b""):
+                return True
+        with suppress(OSError):
+            if (folder / "testbench.toml").exists():
+                return True
+    return False
+
+
+def _read_project(start: Path) -> Project | None:
+    from testbench.errors import Error
+    from testbench.targets.project import Project
+    from testbench.targets.project_file import find_project_file
+
+    try:
+        return Project(file, start) if (file := find_project_file(start)) else None
+    except Error as error:
+        raise pytest.UsageError(f"testbench: {error}") from None
 
 
 def targets_and_boards(config: pytest.Config) -> tuple[list[str], list[str]]:

@@ -1,6 +1,6 @@
 """Finds a project's file: `testbench.toml`, or `[tool.testbench]` in `pyproject.toml`.
 
-Every pytest suite looks for one, so this imports little. `project.py` says what the file means.
+Every command looks for one, so this imports little. `project.py` says what the file means.
 """
 
 import os

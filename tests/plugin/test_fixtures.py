@@ -102,7 +102,7 @@ def test_other_suites_load_nothing(suite):
 import sys
 def test_it():
     assert {name for name in sys.modules if name.startswith(("testbench", "numpy", "serial"))} == {
-        "testbench", "testbench.pytest_plugin"
+        "testbench", "testbench.pytest_plugin", "testbench.pytest_plugin.host_programs"
     }
 """
     run = suite(source=source)
