@@ -271,8 +271,12 @@ def test_what_is_left_out_gets_no_verdict(rp, writes, named):
         put(rp, *last)
 
 
-@pytest.mark.parametrize("counter", [PWM + 8, PWM + 0x94, 0x40030008], ids=["PWM0", "PWM7", "bus"])
+@pytest.mark.parametrize("counter", [PWM + 8, PWM + 0x94], ids=["PWM0", "PWM7"])
 def test_a_counter_that_nothing_advances_can_be_cleared_but_not_read(rp, counter):
     put(rp, counter, 0)
     with pytest.raises(Unsupported, match="reads a computed result"):
         get(rp, counter, 1)
+
+
+def test_a_counter_of_the_bus_can_be_read_for_entropy(rp):
+    assert get(rp, 0x40030008, 1) == [0]
