@@ -1,6 +1,8 @@
 """Makes every signal that asks a command to end act as Ctrl-C does, so that one path cleans up after all."""
 
+import _thread
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -9,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from testbench.links.signals import ENDING_SIGNALS
 
 _ECHO = 1.0  # seconds in which a signal is a copy of the last: `timeout` and a closing terminal send two
+_RETRY = 0.01  # seconds
 
 
 class Signals:
@@ -39,13 +42,27 @@ class Signals:
     @contextmanager
     def raised(self) -> Iterator[None]:
         """In this block, inside `caught`, they raise `KeyboardInterrupt`; so does one that came before."""
+        usual_hook = sys.unraisablehook
+
+        def raise_again(lost: "sys.UnraisableHookArgs") -> None:
+            """Python drops what is raised as the emulator's core calls a mock, or in a finalizer."""
+            if lost.exc_type is not KeyboardInterrupt or not self.first:
+                return usual_hook(lost)
+            self._quiet_until = 0.0
+            threading.Timer(_RETRY, self._repeat).start()
+            return None
+
         try:
-            self._held = False
+            self._held, sys.unraisablehook = False, raise_again
             if self.first:
                 raise KeyboardInterrupt
             yield
         finally:
-            self._held = True
+            self._held, sys.unraisablehook = True, usual_hook
+
+    def _repeat(self) -> None:
+        if self.first and not self._held:
+            _thread.interrupt_main(self.first)
 
     def _handle(self, number: int, _frame: object) -> None:
         self.first = self.first or signal.Signals(number)
