@@ -14,7 +14,7 @@ from testbench.errors import UsageError
 from testbench.firmware.toolchain import STUBS
 from testbench.targets.target import parse_target
 from testbench.wire.loader import load_protocol
-from tests.emulator import firmwares
+from tests.emulator import firmwares, usb_firmwares
 from tests.emulator.firmwares import CORES, PARSER, parser
 
 PARSE, SORT, RESERVE = b"\x02", b"\x03", b"\x04"
@@ -190,3 +190,10 @@ def test_the_emulator_gives_the_registers_by_name(cpu, names):
         assert registers["a0" if cpu == "rv32" else "r0"] == 7
         assert 0 < emulator.address("__stack_top") - registers["sp"] < 256
         assert names <= registers.keys()
+
+
+def test_a_reply_over_usb_has_no_time_on_a_wire_taken_off():
+    with testbench.connect(usb_firmwares.server("f4"), baud=300) as device:
+        echo, emulator = device.system_lib()["echo"], testbench.Emulator(device)
+        with pytest.raises(AssertionError, match="over budget"), emulator.budget(max_time=1e-6):
+            echo(7)

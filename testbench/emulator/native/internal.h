@@ -486,6 +486,7 @@ bool is_connected(const Instance *instance);
 bool line_can_overrun(const Core *core);
 bool line_is_transmitting(const Core *core);
 bool receiver_holds_a_byte(const Core *core);
+bool line_is_usb(const Core *core);
 bool line_is_busy(const Core *core);
 bool line_is_paced(const Core *core);
 uint64_t line_next_event(const Core *core);

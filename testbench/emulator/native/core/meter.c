@@ -100,7 +100,11 @@ void meter_block(Core *core, const Block *block) {
         core->meter_at = NEVER;
         return;
     }
-    const uint32_t sp = stack_pointer(core);
+    uint32_t sp = stack_pointer(core);
+    // The one exception to only looking, since nothing else reads this register after it is replaced. A
+    // Cortex-M ignores its lowest two bits, and Unicorn keeps them. Many linker scripts end the stack in
+    // 0xfff.
+    if (sp & 3 && !core->setup.riscv) set_register(core, ARM_SP, sp &= ~3u);
     if (stacks->may_have_switched) identify_stack(core, sp);
     // A task that starts from a prepared frame is first seen before it has popped that.
     if (stacks->current != NO_STACK && sp > stacks->known[stacks->current].top)
@@ -164,10 +168,11 @@ void meter_transfer(Core *core, bool sent) {
     if (!is_measuring(core) || !meter->is_timing || (sent && !meter->has_received)) return;
     if (sent) {
         // A byte that leaves at an event has taken its time on the wire.
-        const uint64_t wire = core->is_running_events ? core->state.status.byte_cycles : 0;
+        const uint64_t wire =
+            core->is_running_events && !line_is_usb(core) ? core->state.status.byte_cycles : 0;
         const uint64_t gap = now(core) - earlier(now(core), meter->transfer_at + wire);
         meter->elapsed += gap;
-        meter->longest = later(meter->longest, meter->elapsed);
+        meter->longest = later(meter->longest, later(meter->elapsed, 1));  // 0 would mean no reply
         if (gap > meter->longest_gap && meter->sample.is_taken) {
             meter->longest_gap = gap;
             copy_moment(&meter->slowest, &meter->sample);

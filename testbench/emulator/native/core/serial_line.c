@@ -21,7 +21,7 @@ bool line_is_busy(const Core *core) {
     return core->state.status.input_position < core->controls.input_size;
 }
 
-static bool line_is_usb(const Core *core) {
+bool line_is_usb(const Core *core) {
     return core->controls.uart >= 0 && core->ports[core->controls.uart]->usb_host;
 }
 
