@@ -58,3 +58,10 @@ class LengthPrefix(LayoutFraming):
         layout = FrameLayout(parts, order, function, NO_CHECKSUM, counted, covered)
         super().__init__([layout], function, idle_gap=gap)
         self.trusts_sound_frames = False
+        self.header_size = layout.header_size
+        self._length_order, self._counted_size = order, layout.counted_size
+
+    def declared(self, frame: bytes | bytearray) -> int:
+        """Return the payload's size by the header of `frame`. It is negative if no frame can have it."""
+        length = int.from_bytes(frame[len(self.start) : self.header_size], self._length_order)
+        return length - self._counted_size
