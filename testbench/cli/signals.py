@@ -46,11 +46,11 @@ class Signals:
 
         def raise_again(lost: "sys.UnraisableHookArgs") -> None:
             """Python drops what is raised as the emulator's core calls a mock, or in a finalizer."""
-            if lost.exc_type is not KeyboardInterrupt or not self.first:
-                return usual_hook(lost)
-            self._quiet_until = 0.0
-            threading.Timer(_RETRY, self._repeat).start()
-            return None
+            if lost.exc_type is KeyboardInterrupt and self.first:
+                self._quiet_until = 0.0
+                threading.Timer(_RETRY, self._repeat).start()
+            else:
+                usual_hook(lost)
 
         try:
             self._held, sys.unraisablehook = False, raise_again
