@@ -1,10 +1,13 @@
-"""Descriptions of well-known protocols, against other people's implementations or their documents."""
+"""Descriptions of well-known protocols, against other people's implementations."""
 
 import io
 import random
-import struct
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from testbench import Message
 from testbench.wire.damage import Damage, DamageKind
@@ -14,6 +17,8 @@ from tests.described.protocols import DATA
 from tests.wire.streams import payloads, read
 
 REQUESTS, REPLIES = Direction.TO_DEVICE, Direction.TO_HOST
+U8, U16, U24, U32 = (st.integers(0, 2**bits - 1) for bits in (8, 16, 24, 32))
+I16, I32 = (st.integers(-(2**bits), 2**bits - 1) for bits in (15, 31))
 
 
 def described(name):
@@ -29,6 +34,28 @@ def decode(protocol, direction, wire):
 
 def encode(protocol, name, **fields):
     return protocol.framing.encode(protocol.encode(protocol.request(name, **fields)))
+
+
+def assert_same(protocol, message, wire):
+    """We write `message` as `wire`, and read `wire` as `message`."""
+    assert framed(protocol, message) == wire
+    assert decode(protocol, direction_of(message), wire) == message
+
+
+def framed(protocol, message):
+    return protocol.framing_for(direction_of(message)).encode(protocol.encode(message))
+
+
+def direction_of(message):
+    return REQUESTS if message.role == "request" else REPLIES
+
+
+def array(items, size):
+    return st.lists(items, min_size=size, max_size=size)
+
+
+def text(least, most=None):
+    return st.text(st.characters(min_codepoint=32, max_codepoint=126), min_size=least, max_size=most or least)
 
 
 def drawn(rng, *pieces, most=12):
@@ -162,20 +189,201 @@ def test_nmea_agrees_with_pynmea2_on_each_sentence(name):
     )
 
 
-def test_msp_has_a_start_for_each_direction_and_one_for_errors():
-    protocol = load_protocol("msp")
-    assert encode(protocol, "attitude") == b"$M<\x00\x6c\x6c"
-    body = struct.pack("<hhh", -12, 300, 90)
-    attitude = decode(protocol, REPLIES, b"$M>\x06\x6c" + body + b"\x16")
-    assert attitude.fields == {"roll": -12, "pitch": 300, "heading": 90}
-    assert decode(protocol, REPLIES, b"$M!\x00\x63\x63") == Message("error", "refused", {"command": 99})
+@pytest.fixture(scope="module")
+def msp():
+    return load_protocol("msp"), pytest.importorskip("yamspy").MSPy
 
 
-def test_crsf_packs_sixteen_channels_of_eleven_bits():
-    protocol = described("crsf")
-    assert encode(protocol, "ping").hex(" ") == "c8 04 28 00 ea 54"
-    centred = "c8 18 16" + " e0 03 1f f8 c0 07 3e f0 81 0f 7c" * 2 + " ad"
-    assert set(decode(protocol, REQUESTS, bytes.fromhex(centred)).fields.values()) == {992}
+def msp_client(kind, incoming=b""):
+    """A client of YAMSPy that reads `incoming`, and keeps what it writes in `conn.sent`."""
+    with mock.patch("logging.basicConfig"):  # or it would log all of pytest to a file
+        client = kind(device=None)
+    source, sent = io.BytesIO(incoming), io.BytesIO()
+    # At the end of its input it would wait for ever.
+    client.conn = SimpleNamespace(
+        read=lambda size=1: source.read(size) or pytest.fail("the frame is cut"), write=sent.write, sent=sent
+    )
+    client.INAV = True  # else it wants a longer `analog`, as later versions of Betaflight send
+    return client
+
+
+def msp_code(kind, name):
+    name = {"ping": "api_version", "reboot": "set_reboot"}.get(name, name)
+    return kind.MSPCodes[f"MSP_{name.upper()}"]
+
+
+@given(data=st.data())
+@settings(max_examples=25)
+def test_msp_agrees_with_yamspy_on_each_request(msp, data):
+    (protocol, kind), pulses = msp, st.integers(1000, 2000)
+    for name in protocol.requests:
+        client, fields = msp_client(kind), {}
+        if name == "set_raw_rc":
+            fields["channels"] = data.draw(st.lists(pulses, min_size=4, max_size=18))
+            client.send_RAW_RC(fields["channels"])
+        elif name == "set_motor":
+            fields["motors"] = data.draw(array(pulses, 8))
+            client.send_RAW_MOTORS(fields["motors"])
+        elif name == "set_mode_range":  # it has the code, and no names for the fields
+            body = data.draw(st.binary(min_size=5, max_size=64))
+            fields = dict(
+                zip(["index", "mode", "channel", "first", "last"], body, strict=False), rest=body[5:]
+            )
+            client.send_RAW_msg(msp_code(kind, name), body)
+        else:
+            client.send_RAW_msg(msp_code(kind, name))
+        assert_same(protocol, Message("request", name, fields), client.conn.sent.getvalue())
+
+
+MORE = st.binary(max_size=8)
+MSP_REPLIES = {  # our fields, and pairs of what YAMSPy has read and what that must be
+    "ping": (
+        {"protocol": U8, "major": U8, "minor": U8, "more": MORE},
+        lambda c, f: [
+            (c.CONFIG["mspProtocolVersion"], f.protocol),
+            (c.CONFIG["apiVersion"], f"{f.major}.{f.minor}.0"),
+        ],
+    ),
+    "fc_variant": ({"variant": text(4)}, lambda c, f: [(c.CONFIG["flightControllerIdentifier"], f.variant)]),
+    "fc_version": (
+        {"major": U8, "minor": U8, "patch": U8},
+        lambda c, f: [(c.CONFIG["flightControllerVersion"], f"{f.major}.{f.minor}.{f.patch}")],
+    ),
+    "board_info": (  # it needs three more bytes, of which the last counts a name
+        {"board": text(4), "revision": U16, "more": st.just(bytes(3))},
+        lambda c, f: [(c.CONFIG["boardIdentifier"], f.board), (c.CONFIG["boardVersion"], f.revision)],
+    ),
+    "build_info": (
+        {"date": text(11), "time": text(8), "more": MORE},
+        lambda c, f: [(c.CONFIG["buildInfo"], f"{f.date} {f.time}")],
+    ),
+    "status": (
+        {"cycle_time": U16, "i2c_errors": U16, "sensors": U16, "modes": U32, "profile": U8, "more": MORE},
+        lambda c, f: [
+            (c.CONFIG["cycleTime"], f.cycle_time),
+            (c.CONFIG["i2cError"], f.i2c_errors),
+            (c.CONFIG["activeSensors"], f.sensors),
+            (c.CONFIG["mode"], f.modes),
+            (c.CONFIG["profile"], f.profile),
+        ],
+    ),
+    "raw_imu": (
+        dict.fromkeys(["acceleration", "gyro", "magnetic"], array(I16, 3)),
+        lambda c, f: [
+            (c.SENSOR_DATA["accelerometer"], f.acceleration),
+            (c.SENSOR_DATA["gyroscope"], f.gyro),
+            (c.SENSOR_DATA["magnetometer"], f.magnetic),
+        ],
+    ),
+    "motor": ({"motors": st.lists(U16, min_size=1, max_size=8)}, lambda c, f: [(c.MOTOR_DATA, f.motors)]),
+    "rc": (
+        {"channels": st.lists(U16, min_size=1, max_size=18)},
+        lambda c, f: [(c.RC["channels"], f.channels)],
+    ),
+    "attitude": (
+        {"roll": I16, "pitch": I16, "heading": I16},
+        lambda c, f: [(c.SENSOR_DATA["kinematics"], [f.roll / 10, f.pitch / 10, f.heading])],
+    ),
+    "altitude": (  # it does not read `climb`
+        {"altitude": I32, "climb": I16, "more": MORE},
+        lambda c, f: [(c.SENSOR_DATA["altitude"], f.altitude / 100)],
+    ),
+    "analog": (
+        {"voltage": U8, "drawn": U16, "rssi": U16, "current": I16, "more": MORE},
+        lambda c, f: [
+            (c.ANALOG["voltage"], f.voltage / 10),
+            (c.ANALOG["mAhdrawn"], f.drawn),
+            (c.ANALOG["rssi"], f.rssi),
+            (c.ANALOG["amperage"], f.current / 100),
+        ],
+    ),
+    "pid": (
+        {"gains": st.lists(st.fixed_dictionaries(dict.fromkeys("pid", U8)), max_size=10)},
+        lambda c, f: [(c.PIDs, [[each[term] for term in "pid"] for each in f.gains])],
+    ),
+    "uid": ({"uid": array(U32, 3)}, lambda c, f: [(c.CONFIG["uid"], f.uid)]),
+}
+
+
+@pytest.mark.parametrize("name", MSP_REPLIES)
+@given(data=st.data())
+@settings(max_examples=25)
+def test_yamspy_reads_our_replies(msp, name, data):
+    (protocol, kind), (values, pairs) = msp, MSP_REPLIES[name]
+    message = Message("reply", name, data.draw(st.fixed_dictionaries(values)))
+    wire = framed(protocol, message)
+    client = msp_client(kind, wire)
+    frame = client.receive_msg()
+    assert (frame["code"], frame["message_direction"]) == (msp_code(kind, name), 1)
+    assert client.process_recv_data(frame) >= 0
+    for theirs, ours in pairs(client, SimpleNamespace(**message.fields)):
+        assert theirs == ours
+    assert decode(protocol, REPLIES, wire) == message
+
+
+@given(command=U8)
+@settings(max_examples=25)
+def test_yamspy_reads_our_refusal(msp, command):
+    (protocol, kind), message = msp, Message("error", "refused", {"command": command})
+    wire = framed(protocol, message)
+    assert msp_client(kind, wire).receive_msg()["unsupported"]
+    assert decode(protocol, REPLIES, wire) == message
+
+
+@pytest.fixture(scope="module")
+def crsf():
+    return described("crsf"), pytest.importorskip("crsf_parser")
+
+
+def crsf_frame(library, kind, fields):
+    """Built by crsf-parser, and taken by its parser."""
+    wire, seen = library.handling.crsf_build_frame(kind, fields), []
+    library.CRSFParser(lambda _, status: seen.append(status)).parse_stream(bytearray(wire))
+    assert seen == [library.PacketValidationStatus.VALID]
+    return wire
+
+
+@given(channels=array(st.integers(0, 2047), 16))
+def test_crsf_agrees_with_crsf_parser_on_channels(crsf, channels):
+    protocol, library = crsf
+    # Its list runs from the last channel to the first.
+    wire = crsf_frame(library, library.PacketsTypes.RC_CHANNELS_PACKED, {"channels": channels[::-1]})
+    fields = {f"c{number}": value for number, value in enumerate(channels, 1)}
+    assert_same(protocol, Message("request", "channels", fields), wire)
+
+
+@given(voltage=I16, current=I16, used=U24, remaining=U8)
+def test_crsf_agrees_with_crsf_parser_on_the_battery(crsf, voltage, current, used, remaining):
+    protocol, library = crsf
+    # It takes these two without a sign.
+    theirs = {
+        "voltage": voltage & 0xFFFF,
+        "current": current & 0xFFFF,
+        "capacity": used,
+        "remaining": remaining,
+    }
+    ours = {"voltage": voltage, "current": current, "used": used, "remaining": remaining}
+    wire = crsf_frame(library, library.PacketsTypes.BATTERY_SENSOR, theirs)
+    assert_same(protocol, Message("event", "battery", ours), wire)
+
+
+@given(origin=U8, name=text(0, 43), numbers=st.tuples(U32, U32, U32, U8, U8), angles=array(I16, 3))
+def test_crsf_parser_reads_the_header_and_crc_of_the_other_messages(crsf, origin, name, numbers, angles):
+    """It has no fields for these."""
+    protocol, library = crsf
+    keys = ["serial", "hardware", "firmware", "parameters", "parameter_version"]
+    device = {"origin": origin, "name": name, **dict(zip(keys, numbers, strict=True))}
+    attitude = dict(zip(["pitch", "roll", "yaw"], angles, strict=True))
+    for message, expected in [
+        (Message("request", "ping", {}), (0x28, 0, 0xEA)),
+        (Message("reply", "ping", device), (0x29, 0xEA, origin)),
+        (Message("event", "attitude", attitude), (library.PacketsTypes.ATTITUDE, None, None)),
+    ]:
+        wire = framed(protocol, message)
+        header = library.frames.crsf_header.parse(wire)
+        assert (header.type, header.destination_address, header.origin_address) == expected
+        assert (header.frame_length, library.crsf_frame_crc(wire)) == (len(wire) - 2, wire[-1])
+        assert decode(protocol, direction_of(message), wire) == message
 
 
 def test_dynamixel_agrees_with_its_sdk_on_stuffing():
@@ -214,21 +422,136 @@ def test_the_xmodem_package_sends_a_file_to_our_simulated_device(mode, size):
     assert blocks == [(at + 1, content[at * size :][:size]) for at in range(3)]
 
 
-def test_hci_packets_are_told_apart_by_their_first_byte():
-    protocol = described("hci")
-    assert encode(protocol, "reset").hex(" ") == "01 03 0c 00"
-    assert encode(protocol, "acl", connection=0x2040, data=b"abc").hex(" ") == "02 40 20 03 00 61 62 63"
-    assert decode(protocol, REPLIES, bytes.fromhex("04 0e 04 01 03 0c 00")).name == "reset"
-    assert decode(protocol, REPLIES, bytes.fromhex("02 40 20 01 00 04")).fields["data"] == b"\x04"
+@pytest.fixture(scope="module")
+def bluetooth():
+    return described("hci"), pytest.importorskip("bumble.hci")
+
+
+def assert_same_packet(bluetooth, message, packet):
+    protocol, hci = bluetooth
+    assert_same(protocol, message, bytes(packet))
+    assert type(hci.HCI_Packet.from_bytes(framed(protocol, message))) is type(packet)
+
+
+def assert_same_command(bluetooth, name, command, credits, returned, fields):
+    complete = bluetooth[1].HCI_Command_Complete_Event(
+        num_hci_command_packets=credits,
+        command_opcode=command.op_code,
+        return_parameters=command.return_parameters_class(status=0, **returned),
+    )
+    assert_same_packet(bluetooth, Message("request", name, {}), command)
+    assert_same_packet(bluetooth, Message("reply", name, {"credits": credits, **fields}), complete)
+
+
+@given(credits=U8, numbers=st.tuples(U8, U16, U8, U16, U16), address=st.binary(min_size=6, max_size=6))
+def test_hci_agrees_with_bumble_on_each_command(bluetooth, credits, numbers, address):
+    _, hci = bluetooth
+    theirs, ours = (
+        dict(zip(names.split(), numbers, strict=True))
+        for names in (
+            "hci_version hci_subversion lmp_version company_identifier lmp_subversion",
+            "version revision lmp_version company lmp_subversion",
+        )
+    )
+    assert_same_command(
+        bluetooth, "ping", hci.HCI_Read_Local_Version_Information_Command(), credits, theirs, ours
+    )
+    theirs, ours = {"bd_addr": hci.Address(address)}, {"address": address}
+    assert_same_command(bluetooth, "read_bd_addr", hci.HCI_Read_BD_ADDR_Command(), credits, theirs, ours)
+    assert_same_command(bluetooth, "reset", hci.HCI_Reset_Command(), credits, {}, {})
+
+
+@given(status=st.integers(1, 255), credits=U8, address=st.binary(min_size=6, max_size=6))
+def test_hci_agrees_with_bumble_on_each_way_to_fail(bluetooth, status, credits, address):
+    _, hci = bluetooth
+    command = hci.HCI_Read_BD_ADDR_Command
+    ours = {"status": status, "credits": credits, "opcode": command.op_code}
+    theirs = {"num_hci_command_packets": credits, "command_opcode": command.op_code}
+    event = hci.HCI_Command_Status_Event(status=status, **theirs)
+    assert_same_packet(bluetooth, Message("error", "status", ours), event)
+    for returned, more in [
+        (hci.HCI_StatusReturnParameters(status=status), b""),
+        (command.return_parameters_class(status=status, bd_addr=hci.Address(address)), address),
+    ]:
+        event = hci.HCI_Command_Complete_Event(return_parameters=returned, **theirs)
+        assert_same_packet(bluetooth, Message("error", "failed", ours | {"more": more}), event)
+
+
+@pytest.mark.parametrize(("role", "most"), [("request", 251), ("event", 1021)])
+@given(
+    connection=st.integers(0, 0xEFF), boundary=st.integers(0, 3), broadcast=st.integers(0, 1), data=st.data()
+)
+def test_hci_agrees_with_bumble_on_data(bluetooth, role, most, connection, boundary, broadcast, data):
+    size = data.draw(st.integers(0, most))
+    body = random.Random(size).randbytes(size)
+    packet = bluetooth[1].HCI_AclDataPacket(connection, boundary, broadcast, size, body)
+    fields = {"connection": connection, "boundary": boundary, "broadcast": broadcast, "data": body}
+    assert_same_packet(bluetooth, Message(role, "acl", fields), packet)
+
+
+@pytest.fixture(scope="module")
+def rom():
+    return described("stm32-loader"), pytest.importorskip("stm32loader.bootloader")
+
+
+class LoaderPort:
+    """A serial port to our simulated ROM loader, which keeps the bytes of each direction."""
+
+    def __init__(self, protocol, **functions):
+        self.protocol, self.device = protocol, protocol.simulator(functions)
+        self.sent, self.replies, self.unread = b"", [], b""
+
+    def write(self, data):
+        self.sent += data
+        self.device.feed(bytes(data))
+        if reply := self.device.take_output():
+            self.replies.append(reply)
+            self.unread += reply
+
+    def read(self, size=1):
+        data, self.unread = self.unread[:size], self.unread[size:]
+        return data
+
+    def requests(self):
+        """As the device reads them."""
+        found = payloads(read(self.protocol.framing.decoder(64), self.sent))
+        return [self.protocol.parse(payload, REQUESTS) for payload in found]
+
+
+@given(product=U16, version=U8, commands=st.binary(min_size=3, max_size=20), offset=U24, word=U32)
+def test_stm32loader_talks_to_our_simulated_device(rom, product, version, commands, offset, word):
+    protocol, library = rom
+    port = LoaderPort(
+        protocol,
+        ping=lambda: {"product": product},
+        get=lambda: {"version": version, "commands": commands},
+        four_bytes=lambda: {"word": word},
+    )
+    client = library.Stm32Bootloader(port, verbosity=0)
+    client.reset_from_system_memory()
+    assert client.get_id() == product
+    assert (client.get(), client.extended_erase) == (version, client.Command.EXTENDED_ERASE in commands)
+    assert client.read_memory(0x0800_0000 + offset, 4) == word.to_bytes(4, "little")
+    client.command(client.Command.ERASE, "erase")
+    assert port.unread == b""
+
+    names = ["start", "ping", "get", "read_memory", "flash_address", "four_bytes", "erase"]
+    requests = port.requests()
+    assert ([each.name for each in requests], requests[4].fields) == (names, {"offset": offset})
+    assert b"".join(framed(protocol, each) for each in requests) == port.sent
+    for reply in port.replies:  # they have no frame, so each must end by its own fields
+        assert payloads(read(protocol.decoder(REPLIES, 64), reply, 1)) == [reply]
+
+
+def test_stm32loader_reads_our_refusal(rom):
+    protocol, library = rom
+    port = LoaderPort(protocol, read_memory=lambda: Message("error", "refused", {}))
+    with pytest.raises(library.CommandError, match="NACK"):
+        library.Stm32Bootloader(port, verbosity=0).read_memory(0x0800_0000, 4)
 
 
 def test_the_rom_loaders_steps_end_by_their_own_fields():
-    protocol = described("stm32-loader")
-    steps = [
-        encode(protocol, name) for name in ("start", "ping", "read_memory", "flash_address", "four_bytes")
-    ]
-    assert b"".join(steps).hex(" ") == "7f 02 fd 11 ee 08 00 00 00 08 03 fc"
-    decoder = protocol.decoder(REPLIES, 64)
+    decoder = described("stm32-loader").decoder(REPLIES, 64)
     assert decoder.feed(b"\x79") == []  # it may be the start of a longer reply
     assert payloads(decoder.idle()) == [b"\x79"]
     assert payloads(decoder.feed(bytes.fromhex("79 01 04 10 79"))) == [bytes.fromhex("79 01 04 10 79")]
