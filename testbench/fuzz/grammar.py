@@ -97,6 +97,10 @@ class Generator(ABC):
     def with_other_bytes(self, body: bytes) -> bytes:
         """The body changed with no regard to its fields."""
 
+    def described_sequences(self) -> list[Case]:
+        """Each request that is said to need earlier ones, after them. Their data is easy to find again."""
+        return []
+
     def size(self, most_bits: int) -> int:
         """Spread evenly over the orders of magnitude, and often next to a power of two."""
         rng = self._rng

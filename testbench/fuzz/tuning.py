@@ -41,11 +41,10 @@ class Tuning:
     solve_thoroughly: float = 0.3  # with the comparisons that seldom decide anything, which is slow
 
     # Where a description has state.
-    in_order: float = (
-        0.85  # a case has its prerequisites, and a request its handle; most code lies behind them
-    )
+    in_order: float = 0.85  # with its prerequisites and its handle, since most code lies behind them
     plain_prerequisite: float = 0.5  # random values are often refused, and then the rest of the case is too
-    same_request_again: float = 0.2  # a wrong setting shows only after a right one, and a close after a close
+    same_request_again: float = 0.2  # a second close meets what the first has left
+    set_again_wrongly: float = 0.5  # what a refused setting has changed shows only after an accepted one
 
 
 TUNING = Tuning()

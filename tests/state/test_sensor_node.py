@@ -7,9 +7,7 @@ from pathlib import Path
 import pytest
 
 import testbench
-from testbench.fuzz.case import Action
 from testbench.fuzz.findings import load_finding
-from testbench.fuzz.grammar import Seeds
 from testbench.fuzz.replay import replay
 from tests.fuzz.searches import first_success, fuzz, has_finding, on
 from tests.state.node import BOARD, BUGS, NODE, build, target
@@ -27,11 +25,11 @@ CHECKED = {
     "one-page": ("power-cut", "save (number 129)"),
     "stale-handle": ("out-of-order", "in log_read"),
 }
-# The first starts from a valid upload, as a capture would give. With none, the search is too slow for a test.
-UPLOAD = tuple(
-    Action(bytes.fromhex(each)) for each in ("023412", "400600", "41 00000000 4354 0100 0500", "42")
-)
-FUZZED = {"unchecked-count": ("upload_finish", [UPLOAD]), "stale-handle": ("in log_read", [])}
+FUZZED = {
+    "unchecked-count": "upload_finish",
+    "stale-handle": "in log_read",
+    "half-refused": "another period",
+}
 
 
 def test_each_bug_has_a_test():
@@ -74,14 +72,12 @@ def test_a_check_finds_the_bug(bug, cli):
 
 @pytest.mark.parametrize("bug", FUZZED)
 def test_the_fuzzer_finds_the_bug(bug, tmp_path):
-    words, cases = FUZZED[bug]
-
     def search(seed):
         with testbench.open_link(target(bug)) as link:
-            return fuzz(on(link), tmp_path / str(seed), 3000, seed, until=has_finding, seeds=Seeds(cases))
+            return fuzz(on(link), tmp_path / str(seed), 3000, seed, until=has_finding)
 
     [(cause, discovery)] = first_success(search).discoveries.items()
-    assert words in cause
+    assert FUZZED[bug] in cause
     with testbench.open_link(target()) as link:
         assert replay(discovery.finding, link) is None
 

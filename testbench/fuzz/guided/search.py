@@ -69,6 +69,7 @@ _FOLLOW_UPS = 3  # runs of other requests that are solved after a case which may
 _CALL_PRIORITY = 32  # a case that ends in one of the user's functions counts as up to so much cheaper
 _STORED_WEIGHT = 4  # and one that has reached no new code as so much dearer
 _FIRST_CALLS = 3  # of each function, which are solved whether or not they reach new code
+_DESCRIBED_TURNS = 4  # for a described sequence, whose last request may read all the earlier ones
 _ROUND = 300  # cases that are solved a second time before the solver starts afresh
 _RAW_ROUND = 50  # where a try may have failed only because the frame was misread
 
@@ -98,6 +99,9 @@ class GuidedSearch:
         self._instruments = runner.instruments
         self._solver = ComparisonSolver(runner.grammar, rng)
         self._unsolved: list[_Unsolved] = []
+        # They are solved first, and as they are: trimming would drop an upload from before the request that
+        # reads it, until its data is right.
+        self._described = generator.described_sequences()
         self._numbers = count()
         self._calls: Counter[tuple[str, bool] | None] = Counter()  # in which the new cases have ended
         self._new: list[Case] = []
@@ -202,7 +206,7 @@ class GuidedSearch:
 
     def _share(self, activity: Activity) -> float:
         share: float = self._shares[activity]
-        has_queue = self._untrimmed or self._unsolved or self._storing
+        has_queue = self._described or self._untrimmed or self._unsolved or self._storing
         match activity:
             case Activity.CONVERSATIONS:
                 return share
@@ -274,7 +278,10 @@ class GuidedSearch:
     def comparisons(self) -> list[Candidate]:
         """One case solved: the cheapest that has not been, or else any, with more requests after it."""
         rng = self._rng
-        if self._untrimmed:
+        if self._described:
+            case = self._described.pop()
+            self._solve(SnapshotChain(self._runner, case, self.tally), False, _DESCRIBED_TURNS, case[:-1])
+        elif self._untrimmed:
             self._trim(*self._untrimmed.popleft())
         elif self._storing and (not self._unsolved or rng.random() < TUNING.solve_after_store):
             case = self._continued(self._storing.pop(rng.randrange(len(self._storing))))

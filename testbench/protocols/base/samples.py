@@ -96,6 +96,17 @@ class Samples:
         others = [name for name in self.answered if name != "ping" and name not in unlike]
         return self.request(others[0]) if others else self.ping()
 
+    def with_data(self, name: str, /, **stated: Any) -> Message:
+        """The request with the `stated` values, and as much of a short pattern in its data as is valid."""
+        for field in free_fields(self._protocol.requests[name].send):
+            if field.is_data and field.name not in stated:
+                for size in range(min(field.high, field.low + _SHORT), field.low, -1):
+                    values = stated | {field.name: field.holding(self.pattern(size))}
+                    if self.is_valid(self.request(name, **values)):
+                        stated = values
+                        break
+        return self.request(name, **stated)
+
     def variants(self, name: str) -> Iterator[Message]:
         """The request with plain values, and then with a few others in each field."""
         yield self.request(name)

@@ -22,6 +22,7 @@ from testbench.wire.frames import Direction
 class SequenceGenerator(MessageGenerator):
     def __init__(self, protocol: MessageProtocol, rng: random.Random) -> None:
         super().__init__(protocol, rng)
+        self._setters = {rule.setter for rule in protocol.state.read_backs}
         # A request acts on the fields of those before it too.
         for at, name in enumerate(self._samples.harmless):
             earlier = Session(protocol.state).missing_before(name)
@@ -38,9 +39,21 @@ class SequenceGenerator(MessageGenerator):
                 if each.name in self._samples.harmless:
                     bodies.append(self._body(each, is_prerequisite=each.name != name))
                     session.learn(protocol.request(each.name, **each.values), None)
+            if name in self._setters and rng.random() < TUNING.set_again_wrongly:
+                bodies.append(self.with_other_value(self._body(Prerequisite(name, {}), False)))
             if rng.random() > TUNING.same_request_again:
                 name = self._any_name()
         return tuple(map(Action, bodies))
+
+    def described_sequences(self) -> list[Case]:
+        protocol, samples = self._protocol, self._samples
+        session, cases = Session(protocol.state, protocol.ping(0).name), []
+        for name in filter(session.missing_before, samples.harmless):
+            steps = [*session.prerequisites(name), Prerequisite(name, {})]
+            if all(each.name in samples.harmless for each in steps):
+                requests = (samples.with_data(each.name, **each.values) for each in steps)
+                cases.append(tuple(Action(protocol.encode(request)) for request in requests))
+        return cases
 
     def _body(self, request: Prerequisite, is_prerequisite: bool) -> bytes:
         if is_prerequisite and self._rng.random() < TUNING.plain_prerequisite:
