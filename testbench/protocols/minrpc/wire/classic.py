@@ -1,13 +1,13 @@
 """The dialect of microTVM, and of TVM up to 0.20: a sequence has all its type codes first."""
 
-import itertools
 import struct
 from collections.abc import Sequence
+from itertools import product
 from types import NoneType
 from typing import cast
 
 from testbench.protocols.minrpc.wire import fields
-from testbench.protocols.minrpc.wire.codec import Dialect
+from testbench.protocols.minrpc.wire.codec import HEAD, Dialect
 from testbench.protocols.minrpc.wire.fields import (
     F64,
     I32,
@@ -18,7 +18,7 @@ from testbench.protocols.minrpc.wire.fields import (
     Writer,
     number_reader,
 )
-from testbench.protocols.minrpc.wire.packets import HandleKind, Result
+from testbench.protocols.minrpc.wire.packets import LENGTH_SIZE, Call, HandleKind, Packet, Result
 from testbench.protocols.minrpc.wire.values import (
     DType,
     FunctionRef,
@@ -65,18 +65,32 @@ TYPE_CODES = {kind: code for code, kind, _, _ in _TYPES}
 _READERS = {code: read for code, _, read, _ in _TYPES}
 _WRITERS = {kind: (I32.pack(code), write) for code, kind, _, write in _TYPES}
 
-# Most sequences are a few numbers, and one struct reads or writes all of those. Their head is the count and
-# the type codes.
-_FORMATS: dict[type, str] = {int: "q", float: "d"}
-_NUMBERS_BY_TYPES = {
-    kinds: (
-        struct.pack(f"<{1 + count}i", count, *(TYPE_CODES[kind] for kind in kinds)),
-        struct.Struct("<" + "".join(_FORMATS[kind] for kind in kinds)),
-    )
-    for count in range(5)
-    for kinds in itertools.product(_FORMATS, repeat=count)
-}
-_NUMBERS_BY_HEAD = dict(_NUMBERS_BY_TYPES.values())
+# Most packets are a call with a few numbers, or a result of one. All but the numbers is then known from their
+# types, so one struct reads or writes the whole packet in a third of the time.
+_NUMBERS: dict[type, struct.Struct] = {int: I64, float: F64}
+_CODES_AT = HEAD.size + U64.size  # in a call, after the function
+
+
+def _call_layout(kinds: tuple[type, ...]) -> tuple[bytes, bytes, struct.Struct]:
+    """The bytes before the function, those between it and the arguments, and the whole."""
+    codes = b"".join(map(I32.pack, [len(kinds), *(TYPE_CODES[kind] for kind in kinds)]))
+    numbers = "".join(_NUMBERS[kind].format[1:] for kind in kinds)
+    layout = struct.Struct(f"<{HEAD.size}sQ{len(codes)}s{numbers}")
+    return HEAD.pack(layout.size - LENGTH_SIZE, Call.code), codes, layout
+
+
+def _result_head(kind: type) -> bytes:
+    """All but the number: a count of two, the type codes of the tag and the number, and the tag."""
+    fixed = struct.pack("<3iq", 2, TYPE_CODES[int], TYPE_CODES[kind], TYPE_CODES[kind])
+    return HEAD.pack(I32.size + len(fixed) + _NUMBERS[kind].size, Result.code) + fixed
+
+
+_CALLS = {kinds: _call_layout(kinds) for count in range(5) for kinds in product(_NUMBERS, repeat=count)}
+_CALLS_BY_CODES = {codes: layout for _, codes, layout in _CALLS.values()}
+_CODES_END = {head: _CODES_AT + len(codes) for head, codes, _ in _CALLS.values()}
+_RESULTS = {kind: (_result_head(kind), number) for kind, number in _NUMBERS.items()}
+_RESULTS_BY_HEAD = dict(_RESULTS.values())
+_NUMBER_AT = len(_result_head(int))
 
 # A result of these kinds travels as an opaque handle, which its tag explains.
 _BY_TAG: dict[int, type[ObjectRef | ModuleRef | FunctionRef]] = {
@@ -87,10 +101,28 @@ _BY_TAG: dict[int, type[ObjectRef | ModuleRef | FunctionRef]] = {
 class Classic(Dialect):
     name = "classic"
 
+    def encode(self, packet: Packet) -> bytes:
+        try:
+            if type(packet) is Call and (call := _CALLS.get(tuple(map(type, packet.args)))):
+                head, codes, layout = call
+                return layout.pack(head, packet.function, codes, *packet.args)
+            if type(packet) is Result and (result := _RESULTS.get(type(packet.value))):
+                head, number = result
+                return head + number.pack(packet.value)
+        except struct.error:
+            pass  # the general way names the fault
+        return super().encode(packet)
+
+    def decode(self, data: bytes) -> Packet:
+        if len(data) == _NUMBER_AT + 8 and (number := _RESULTS_BY_HEAD.get(data[:_NUMBER_AT])):
+            return Result(number.unpack_from(data, _NUMBER_AT)[0])
+        end = _CODES_END.get(data[: HEAD.size])
+        if end and (layout := _CALLS_BY_CODES.get(data[_CODES_AT:end])) and len(data) == layout.size:
+            values = layout.unpack(data)
+            return Call(values[1], values[3:])
+        return super().decode(data)
+
     def _write_sequence(self, values: Sequence[Value]) -> bytes:
-        if numbers := _NUMBERS_BY_TYPES.get(tuple(map(type, values))):
-            head, layout = numbers
-            return head + layout.pack(*values)
         codes, parts = [I32.pack(len(values))], []
         for value in values:
             code, write = _WRITERS[type(value)]
@@ -99,9 +131,6 @@ class Classic(Dialect):
         return b"".join(codes + parts)
 
     def _read_sequence(self, data: bytes, at: int) -> tuple[tuple[Value, ...], int]:
-        start = at + 4 + 4 * I32.unpack_from(data, at)[0]
-        if start > at and (numbers := _NUMBERS_BY_HEAD.get(data[at:start])):
-            return numbers.unpack_from(data, start), start + numbers.size
         count, at = fields.read_count(data, at)
         layout = _SHORT_CODE_LISTS[count] if count < len(_SHORT_CODE_LISTS) else struct.Struct(f"<{count}i")
         codes = layout.unpack_from(data, at)

@@ -72,12 +72,11 @@ class Dialect(ABC):
         return HEAD.pack(len(body) + 4, packet.code) + body
 
     def _write_body(self, packet: Packet) -> bytes:
-        # The two commonest come first, since each case of a match takes several times as long.
-        if type(packet) is Call:
-            return U64.pack(packet.function) + self._write_sequence(packet.args)
-        if type(packet) is Result:
-            return self._write_sequence(self._tag(packet))
         match packet:
+            case Call():
+                return U64.pack(packet.function) + self._write_sequence(packet.args)
+            case Result():
+                return self._write_sequence(self._tag(packet))
             case Return():
                 return self._write_sequence((packet.value,))
             case Syscall():

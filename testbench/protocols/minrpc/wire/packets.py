@@ -95,7 +95,7 @@ class InitServer:
     args: tuple[Value, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)  # never changed, but frozen would triple the cost of making one
 class Call:
     code: ClassVar[int] = Code.CallFunc
     function: int
@@ -139,7 +139,7 @@ class Ready:
     code: ClassVar[int] = Code.Return
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)  # as `Call` is
 class Result:
     """The reply to a call: a tagged Return."""
 
