@@ -9,10 +9,10 @@ from pathlib import Path
 
 from benchmarks.measure import NotRun
 
-# The checkout comes last on the path, so the interpreter finds the testbench that it has installed.
+# The checkout joins the path only once the interpreter has imported the testbench that it has installed.
 _PROGRAM = """
 import json, sys, testbench
-sys.path.append(sys.argv[1])
+sys.path.insert(0, sys.argv[1])
 from benchmarks import workloads
 print(json.dumps(getattr(workloads, sys.argv[2])(*sys.argv[3:])))
 """
