@@ -555,3 +555,10 @@ def test_the_rom_loaders_steps_end_by_their_own_fields():
     assert decoder.feed(b"\x79") == []  # it may be the start of a longer reply
     assert payloads(decoder.idle()) == [b"\x79"]
     assert payloads(decoder.feed(bytes.fromhex("79 01 04 10 79"))) == [bytes.fromhex("79 01 04 10 79")]
+
+
+@pytest.mark.parametrize("size", [1, 5])
+def test_a_frame_with_no_checksum_does_not_win_inside_one_that_has_one(size):
+    """`08 0a` could be console text, and `7f` is a whole request."""
+    wire = bytes.fromhex("08 0a 7f 00 7d")
+    assert payloads(read(described("stm32-loader").decoder(REQUESTS, 64), wire, size)) == [wire[:-1]]

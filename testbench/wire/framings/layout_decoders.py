@@ -291,7 +291,8 @@ class HostDecoder(SearchingDecoder):
                 self._matches.append(Match(start, stop, payload))
                 # With no checksum, text and a short frame may be the start of a longer frame. So they may
                 # where a start is text itself, as `$M>` is.
-                is_sure = framing.checksum_size and not framing.trusts_sound_frames
+                is_checked = spans.layout.has_checksum and framing.checksum_size
+                is_sure = is_checked and not framing.trusts_sound_frames
                 is_outermost = is_sure or not (self._is_in_open_frame(start) or self._is_in_unmeasured(start))
                 if self._follows_text(start) and is_outermost:
                     return stop
