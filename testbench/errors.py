@@ -99,9 +99,12 @@ class Evidence:
     line: tuple[str, ...] = ()  # frames which show that the line changes or echoes bytes
     assumed: tuple[str, ...] = ()  # what an emulator has had to make up so far
     power_cut: tuple[str, ...] = ()  # after which it happened
+    injected: tuple[str, ...] = ()  # the latest faults that the user has had put on the line
 
     def lines(self) -> list[str]:
         lines = list(self.power_cut)
+        if faults := ", ".join(self.injected):
+            lines.append(f"the device may be sound: injected faults struck before this ({faults})")
         lines += [f"arrived: {self.partial}"] if self.partial else []
         lines += [f"dropped: {reason}" for reason in self.dropped]
         lines += self.line

@@ -164,6 +164,7 @@ class Rig(ABC):
         """Start a session."""
         self.transcript = Transcript()
         self._take_restart()  # an earlier one is no news
+        self.link.take_injected()
         self._start(max(self.timeout, _BOOT_TIME), self.session_start)
         self.discover()
         self.forget_history()
@@ -182,6 +183,7 @@ class Rig(ABC):
     def forget_history(self) -> None:
         self.transcript = Transcript()
         self.channel.forget(logs=True)
+        self.link.take_injected()
 
     def recover(self) -> bool:
         """Bring the device back by a new session, or by a reset where that is cheap or needed.
@@ -493,6 +495,7 @@ class Rig(ABC):
         if restart := self._take_restart():  # whatever else went wrong came of that
             found = triage.of_restart(found.evidence, restart)
         symptom, happened, evidence = found
+        evidence = replace(evidence, injected=self.link.take_injected())
         self.in_sync = False
         failure = Failure(symptom, self._expected.clause, expected, happened, self.steps(), evidence)
         raise ContractViolation(failure) from None

@@ -152,6 +152,10 @@ class Link(ABC):
     def spare(self, size: int) -> None:  # noqa: B027
         """Let the next `size` bytes that are written reach the port unchanged."""
 
+    def take_injected(self) -> tuple[str, ...]:
+        """Return the latest few faults that were injected since the last call, as `faults` writes them."""
+        return ()
+
     def forget_at_reset(self) -> None:  # noqa: B027
         """Let the next reset also undo what the device has stored, if it is emulated or simulated."""
 
@@ -245,6 +249,9 @@ class LinkWrapper(Link):
 
     def spare(self, size: int) -> None:
         self.inner.spare(size)
+
+    def take_injected(self) -> tuple[str, ...]:
+        return self.inner.take_injected()
 
     def forget_at_reset(self) -> None:
         self.inner.forget_at_reset()

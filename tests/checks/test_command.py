@@ -125,3 +125,9 @@ def test_through_pyserial_on_a_pty_against_another_process(cli, tmp_path):
     assert [done.returncode for done in runs] == [0, 0]
     assert f"{len(CHECKS) - 7} passed, 7 skipped" in runs[0].stdout
     assert f"{len(CHECKS)} passed" in runs[1].stdout
+
+
+@pytest.mark.parametrize("fault", ["h2d:flip@110", "d2h:drop@100", "d2h:lose@GetGlobalFunc#1"])
+def test_a_failure_names_the_injected_fault_that_came_before_it(cli, fault):
+    done = cli("check", "sim://", "--faults", f"split:0.1,{fault}", "--only", "bad-crc", "--seed", 1)
+    assert f"the device may be sound: injected faults struck before this ({fault})" in done.stdout

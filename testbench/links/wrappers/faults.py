@@ -14,7 +14,12 @@ from typing import Any, Self
 
 from testbench.errors import LinkClosed, UsageError
 from testbench.links.base import Link, LinkWrapper, sleep_until
-from testbench.links.wrappers.message_faults import MessageFault, MessageFaultLink, parse_message_fault
+from testbench.links.wrappers.message_faults import (
+    STRIKES_TOLD,
+    MessageFault,
+    MessageFaultLink,
+    parse_message_fault,
+)
 from testbench.text import count, printable
 
 _CHANGES = ("flip", "drop", "repeat", "insert", "cut")
@@ -97,6 +102,7 @@ class _Tally:
     struck: deque[Fault] = field(default_factory=lambda: deque(maxlen=_STRIKES_KEPT))
     used: set[Fault] = field(default_factory=set)  # as they were given
     held_back: Counter[Fault] = field(default_factory=Counter)
+    untold: deque[Fault] = field(default_factory=lambda: deque(maxlen=STRIKES_TOLD))
 
 
 class _Lane:
@@ -139,6 +145,8 @@ class _Lane:
                 continue
             self._tally.used.add(fault)
             self._tally.struck.append(Fault(fault.kind, self._direction, self.offset, seconds=fault.seconds))
+            if fault.kind != "split":  # which any line may do
+                self._tally.untold.append(self._tally.struck[-1])
             striking.append(schedule)
         return striking
 
@@ -240,6 +248,12 @@ class FaultyLink(LinkWrapper):
         """Hold back the faults that would change the next `size` bytes that are written."""
         self._out.spared_until, self._out.cut = self._out.offset + size, False
         self.inner.spare(size)
+
+    def take_injected(self) -> tuple[str, ...]:
+        """Return the latest few faults that have struck since the last call, but for splits."""
+        untold = tuple(map(str, self._tally.untold))
+        self._tally.untold.clear()
+        return self.inner.take_injected() + untold
 
     def write(self, data: bytes, timeout: float) -> int:
         lane, deadline = self._out, time.monotonic() + timeout

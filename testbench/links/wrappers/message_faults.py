@@ -23,6 +23,7 @@ from testbench.wire.protocol import Turn, WireProtocol
 
 MESSAGE_KINDS = "lose", "delay", "repeat", "damage"
 DEFAULT_DELAY = 1.0  # seconds
+STRIKES_TOLD = 4  # that a failure names
 
 _SYNTAX = re.compile(r"(h2d|d2h):([a-z]+)@([^#+]+)(?:#(\*|[1-9]\d{0,8}))?(?:\+(\d{1,6}\.?\d*|\.\d+))?", re.I)
 _CAPACITY = 1 << 20  # bytes of one frame
@@ -94,6 +95,7 @@ class Outcome:
     requests: Counter[str] = field(default_factory=Counter)
     struck: set[MessageFault] = field(default_factory=set)
     held_back: set[MessageFault] = field(default_factory=set)
+    untold: deque[MessageFault] = field(default_factory=lambda: deque(maxlen=STRIKES_TOLD))
     unnamed: int = 0  # sound frames from the host that are no request of the protocol's
     exchanges: dict[Exchange, bool] | None = (
         None  # if they are wanted: in order, and whether each was answered
@@ -228,6 +230,7 @@ class _Traffic:
                 else:
                     striking.append(fault)
         self.outcome.struck.update(striking)
+        self.outcome.untold += striking
         return striking
 
     def _queue(self, direction: Direction, wire: bytes, payload: bytes, faults: list[MessageFault]) -> None:
@@ -280,6 +283,11 @@ class MessageFaultLink(LinkWrapper):
             else:
                 why = "no reply to that request was read"
             yield f"the fault {fault} never struck: {why}"
+
+    def take_injected(self) -> tuple[str, ...]:
+        untold = tuple(map(str, self.outcome.untold))
+        self.outcome.untold.clear()
+        return self.inner.take_injected() + untold
 
     def foresee(self, data: bytes) -> bytes:
         twin = self._traffic.copy(Outcome())
