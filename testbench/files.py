@@ -46,6 +46,22 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         file.write(content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content)
 
 
+@contextmanager
+def reading(path: Path, limit: int, kind: str) -> Iterator[None]:
+    """For a block that reads a user's file whole, if it is within the `limit` for that `kind` of file.
+
+    Raises `UsageError` if it is not, and in place of the block's `OSError`.
+    """
+    try:
+        if path.exists() and not path.is_file():  # a device has no size, and may have no end
+            raise UsageError(f"cannot read {path}: it is not a regular file")
+        if path.stat().st_size > limit:
+            raise UsageError(f"{path} is larger than the limit for {kind}, {limit >> 20} MiB")
+        yield
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from error
+
+
 def stream_text(path: Path) -> Iterator[str]:
     """A user's text file, block by block, with `\\n` for each line end. Raises `OSError`.
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
@@ -192,14 +192,6 @@ def decode_constants(data: bytes) -> dict[str, Constant]:
         )
     reader.finish()
     return dict(zip(names, tensors, strict=True))
-
-
-def encode_constants(constants: Mapping[str, Constant]) -> bytes:
-    writer = Writer()
-    writer.numbers("QQ", _CONSTANTS_MAGIC, 0)
-    writer.vector(constants.keys(), writer.string)
-    writer.vector(constants.values(), writer.tensor)
-    return bytes(writer.data)
 
 
 def _load(path: str | os.PathLike[str], decode: Callable[[bytes], T]) -> T:

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from testbench import FormatError, UsageError, load_executable, save_executable
 from testbench.protocols.minrpc.wire.values import DType, Place
-from testbench.vm.container import decode_constants, decode_executable, encode_constants, encode_executable
+from testbench.vm.container import decode_constants, decode_executable, encode_executable
 from testbench.vm.disassembly import disassemble
 from testbench.vm.executable import Constant, Executable, VirtualDevice, VMFunction
 from testbench.vm.instructions import Instruction, Layout, signatures
@@ -40,7 +40,6 @@ def test_the_samples_cover_all_five_layouts():
 def test_late_bound_constants():
     data = LATE.with_suffix(".consts").read_bytes()
     values = decode_constants(data)
-    assert encode_constants(values) == data
     executable = load_executable(LATE)
     assert executable.bind(values).constants == load_executable(LATE.with_stem("mlp")).constants
     first, *_ = executable.unbound

@@ -10,7 +10,7 @@ from testbench.emulator.boards.board import Board
 from testbench.emulator.boards.board_file import read_board
 from testbench.emulator.boards.parts import PARTS_FILE, closest_part, find_part
 from testbench.errors import UsageError
-from testbench.files import read_text
+from testbench.files import read_text, reading
 from testbench.table import Table, merged
 
 MAX_FILE_SIZE = 1 << 20
@@ -70,13 +70,9 @@ def _extended(name: str, path: Path, depth_left: int) -> dict[str, Any]:
 
 
 def _parse(name: str, path: Path) -> dict[str, Any]:
+    with reading(path, MAX_FILE_SIZE, "a board file"):
+        text = read_text(path)
     try:
-        if path.stat().st_size > MAX_FILE_SIZE:
-            raise UsageError(f"{name} is larger than the limit for a board file, {MAX_FILE_SIZE >> 20} MiB")
-        return tomllib.loads(read_text(path))
-    except UsageError:
-        raise
-    except OSError as error:
-        raise UsageError(f"cannot read {name}: {error.strerror}") from error
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{name} is not a TOML file: {error}") from error

@@ -10,6 +10,7 @@ from lxml import etree
 
 from testbench.emulator.boards.board import RegisterName
 from testbench.errors import UsageError
+from testbench.files import reading
 from testbench.text import printable
 
 MAX_FILE_SIZE = 64 << 20
@@ -19,17 +20,9 @@ _NAMED = ("peripheral", "cluster", "register", "field")
 
 def read_svd(path: Path) -> dict[int, RegisterName]:
     """By their addresses. Raises `UsageError`."""
-    try:
+    with reading(path, MAX_FILE_SIZE, "an SVD file"):
         status = path.stat()
-        if not path.is_file():
-            raise UsageError(f"cannot read {path}: it is not a regular file")
-        if status.st_size > MAX_FILE_SIZE:
-            raise UsageError(f"{path} is larger than the limit for an SVD file, {MAX_FILE_SIZE >> 20} MiB")
         return _read(path, (status.st_ino, status.st_mtime_ns, status.st_size))
-    except UsageError:
-        raise
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from error
 
 
 @lru_cache(maxsize=2)  # it takes seconds, and a run may open many links

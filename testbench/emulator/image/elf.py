@@ -20,6 +20,7 @@ from testbench.emulator.image.demangle import demangle
 from testbench.emulator.image.program import Program, Section, Symbol
 from testbench.emulator.image.spans import SpanIndex
 from testbench.errors import UsageError
+from testbench.files import reading
 
 ELF_MAGIC = b"\x7fELF"
 MAX_FILE_SIZE = 512 << 20  # it is read whole; firmware with all its DWARF is a hundredth of this
@@ -186,14 +187,8 @@ def load(path: Path) -> Program:
 
 
 def read_firmware(path: Path) -> bytes:
-    try:
-        if not path.is_file() and path.exists():
-            raise UsageError(f"{path} is not a regular file")
-        if path.stat().st_size > MAX_FILE_SIZE:
-            raise UsageError(f"{path} is larger than the limit for firmware, {MAX_FILE_SIZE >> 20} MiB")
+    with reading(path, MAX_FILE_SIZE, "firmware"):
         return path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from error
 
 
 @lru_cache(maxsize=8)  # by content, so a file that was built again is read again

@@ -12,6 +12,7 @@ from testbench.checks import power, triage
 from testbench.checks.check import Check, Effort, Risk
 from testbench.checks.expectation import Forbidden
 from testbench.errors import DeviceError, RemoteError, UsageError
+from testbench.files import reading
 from testbench.links.power_cuts import FlashRecording, PowerCut
 from testbench.protocols.smp.client import SmpClient
 from testbench.protocols.smp.protocol import UPDATES
@@ -33,13 +34,8 @@ _RESET_TIME = 1.0  # seconds; Zephyr resets a quarter of one after it has answer
 
 def update_check(path: Path) -> Check:
     """Raises `UsageError` unless the file is an image for MCUboot."""
-    try:
-        with path.open("rb") as file:
-            image = file.read(MAX_IMAGE_SIZE + 1)
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from error
-    if len(image) > MAX_IMAGE_SIZE:
-        raise UsageError(f"{path} is larger than the limit for an update, {MAX_IMAGE_SIZE >> 20} MiB")
+    with reading(path, MAX_IMAGE_SIZE, "an update"):
+        image = path.read_bytes()
     if not image.startswith(_MAGIC):
         raise UsageError(
             f"{path} does not start with MCUboot's header: give the signed .bin that imgtool writes"
