@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import struct
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import repeat
 from typing import TYPE_CHECKING, NamedTuple
@@ -23,7 +23,14 @@ NEW_COUNT, NEW_EDGE, NEW_STOP, REACHED = 1, 2, 4, 8
 RANGE, DIFFERENCE, SUM, CONSTANT = 1, 2, 4, 8
 
 _COMPARISON, _PREEMPTION_POINT = struct.Struct("<5I2H"), struct.Struct("<3I2H")
+_OPERANDS = struct.Struct("<I8x2I4x")
 _SILENCE, _PING_TIME = 0.005, 0.25  # seconds of virtual time
+
+Operands = tuple[int, int, int]  # of a comparison: its instruction, and the two sides
+# A moment at which an interrupt could be placed, as in core.h: its instruction, the bytes that the firmware
+# has read, its instructions since the last of them, whether the interrupt would be a tick and not a byte, and
+# whether it is at or just after a use of memory that a handler uses too.
+PreemptionPoint = tuple[int, int, int, int, int]
 
 
 class Comparison(NamedTuple):
@@ -38,14 +45,21 @@ class Comparison(NamedTuple):
     streak: int  # equal comparisons that its site has just made
 
 
-class PreemptionPoint(NamedTuple):
-    """A moment at which an interrupt could be placed, as in core.h."""
+@dataclass(frozen=True, slots=True)
+class Trace:
+    """The comparisons of one request. They stay packed, or the garbage collector would visit each of them."""
 
-    pc: int
-    received: int  # bytes that the firmware has read
-    instructions: int  # since the last of them
-    is_tick: int  # the interrupt would be a tick, and not a byte
-    is_shared: int  # it is at or just after a use of memory that a handler uses too
+    log: bytes = b""
+
+    def __len__(self) -> int:
+        return len(self.log) // _COMPARISON.size
+
+    def __iter__(self) -> Iterator[Comparison]:
+        # Not `_make`, which runs Python for each of the thousands in a trace.
+        return map(tuple.__new__, repeat(Comparison), _COMPARISON.iter_unpack(self.log))
+
+    def operands(self) -> set[Operands]:
+        return set(_OPERANDS.iter_unpack(self.log))
 
 
 class Goal(NamedTuple):
@@ -175,7 +189,7 @@ class Instruments:
         done = self._library.core_run_batch(self._core, ctypes.byref(arguments))
         return outcomes.raw[:done]
 
-    def trace(self, batch: Batch, case: bytes) -> tuple[int, list[Comparison]]:
+    def trace(self, batch: Batch, case: bytes) -> tuple[int, Trace]:
         """The outcome of one case, and what was compared in the last step before the ping."""
         controls = self._controls
         controls.watch, controls.comparison_count = native.WATCH_COMPARISONS, 0
@@ -184,20 +198,18 @@ class Instruments:
         finally:
             controls.watch = 0
         size = controls.comparison_count * _COMPARISON.size
-        log = ctypes.string_at(self._library.core_comparisons(self._core), size)
-        # Not `_make`, which runs Python for each of the thousands in a trace.
-        return outcome, list(map(tuple.__new__, repeat(Comparison), _COMPARISON.iter_unpack(log)))
+        return outcome, Trace(ctypes.string_at(self._library.core_comparisons(self._core), size))
 
     def log_preemption_points(self) -> None:
         """Until `take_preemption_points`, note each moment at which `preempt` could place an interrupt."""
         self.watch(True)
         self._controls.watch, self._controls.preemption_point_count = native.WATCH_PREEMPTION_POINTS, 0
 
-    def take_preemption_points(self) -> list[PreemptionPoint]:
+    def take_preemption_points(self) -> Iterator[PreemptionPoint]:
         self._controls.watch = 0
         size = self._controls.preemption_point_count * _PREEMPTION_POINT.size
         log = ctypes.string_at(self._library.core_preemption_points(self._core), size)
-        return list(map(PreemptionPoint._make, _PREEMPTION_POINT.iter_unpack(log)))
+        return _PREEMPTION_POINT.iter_unpack(log)
 
     def preempt(self, byte: int, instructions: int) -> None:
         """Place an interrupt: once the firmware has read `byte` more bytes and then run so many instructions

@@ -4,7 +4,7 @@ Nothing is known of their algorithm. The firmware computes the right value, and 
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from testbench.emulator.instruments import CONSTANT, RANGE, Comparison, Goal
 from testbench.fuzz.grammar import Grammar
@@ -18,9 +18,8 @@ _COVERED = 3  # bytes that must each change a value, for it to count as their ch
 class Checksums:
     def __init__(self, grammar: Grammar) -> None:
         self._grammar = grammar
-        self._sites: dict[
-            tuple[int, int], tuple[int, int]
-        ] = {}  # how far it stood from the start and the end
+        # How far each checksum stood from the start and the end.
+        self._sites: dict[tuple[int, int], tuple[int, int]] = {}
         self._tests: Counter[tuple[int, int]] = Counter()
 
     def forget_tests(self) -> None:
@@ -54,10 +53,10 @@ class Checksums:
                 self._sites[site] = span.start, len(body) - span.start
                 return
 
-    def _of_checksums(self, traced: list[Comparison]) -> Iterator[Comparison]:
+    def _of_checksums(self, traced: Iterable[Comparison]) -> Iterator[Comparison]:
         return (each for each in traced if (each.pc, each.caller) in self._sites)
 
-    def are_passed(self, traced: list[Comparison]) -> bool:
+    def are_passed(self, traced: Iterable[Comparison]) -> bool:
         """Whether the traced body has a right checksum, which a change would spoil."""
         return bool(self._sites) and any(each.left == each.right for each in self._of_checksums(traced))
 

@@ -6,10 +6,10 @@ few mutations, and the solver comes to one body by many ways.
 
 from collections.abc import Hashable
 
-from testbench.emulator.instruments import Comparison
+from testbench.emulator.instruments import Trace
 
 _MOST_BYTES = 32 << 20  # after which all is forgotten
-_ENTRY, _COMPARISON = 300, 200  # about the bytes that each takes
+_ENTRY = 300  # about the bytes that each takes
 
 
 class Repeats:
@@ -17,23 +17,23 @@ class Repeats:
 
     def __init__(self) -> None:
         self._outcomes: dict[Hashable, dict[bytes, int]] = {}
-        self._traces: dict[tuple[Hashable, bytes], list[Comparison]] = {}
+        self._traces: dict[tuple[Hashable, bytes], Trace] = {}
         self._size = 0
 
     def outcomes(self, setting: Hashable) -> dict[bytes, int]:
         """By frame."""
         return self._outcomes.get(setting, {})
 
-    def trace(self, setting: Hashable, frame: bytes) -> list[Comparison] | None:
+    def trace(self, setting: Hashable, frame: bytes) -> Trace | None:
         return self._traces.get((setting, frame))
 
     def add_outcomes(self, setting: Hashable, outcomes: dict[bytes, int]) -> None:
         self._make_room(sum(_ENTRY + len(frame) for frame in outcomes))
         self._outcomes.setdefault(setting, {}).update(outcomes)
 
-    def add_trace(self, setting: Hashable, frame: bytes, comparisons: list[Comparison]) -> None:
-        self._make_room(_ENTRY + len(frame) + _COMPARISON * len(comparisons))
-        self._traces[setting, frame] = comparisons
+    def add_trace(self, setting: Hashable, frame: bytes, trace: Trace) -> None:
+        self._make_room(_ENTRY + len(frame) + len(trace.log))
+        self._traces[setting, frame] = trace
 
     def _make_room(self, size: int) -> None:
         if self._size + size > _MOST_BYTES:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from testbench.checks.expectation import Forbidden
 from testbench.checks.failure import ContractViolation
-from testbench.emulator.instruments import NEW_STOP, REACHED, Batch, Comparison, Goal
+from testbench.emulator.instruments import NEW_STOP, REACHED, Batch, Goal, Trace
 from testbench.errors import Unsupported
 from testbench.fuzz.case import Action, Case
 from testbench.fuzz.case_runner import CaseRunner
@@ -145,14 +145,14 @@ class SnapshotChain:
         self._tally.repeated_cases += 1
         self._tally.repeated_instructions += sum(self.instructions[at : last + 1])
 
-    def trace(self, at: int, last: int, body: bytes, afresh: bool = False) -> list[Comparison]:
+    def trace(self, at: int, last: int, body: bytes, afresh: bool = False) -> Trace:
         """What the firmware compares while it serves the request at `last`, with that body at `at`.
 
-        Unless it is to run `afresh`, an earlier trace may be given again, so the list must not be changed.
+        Unless it is to run `afresh`, an earlier trace may be given again.
         """
         _, frames = self._framed(at, [body])
         if not frames:
-            return []
+            return Trace()
         setting, repeats = self._setting(at, last), self._tally.repeats
         if afresh or (comparisons := repeats.trace(setting, frames[0])) is None:
             outcome, comparisons = self._instruments.trace(self._batch(at, last), frames[0])
@@ -169,5 +169,5 @@ class SnapshotChain:
         """Of the firmware while it serves that body, in the place of the request at `at`."""
         before = self._instruments.block_counts()
         traced = self.trace(at, at, body, afresh=True)
-        outcomes = {(c.pc, (c.left > c.right) - (c.left < c.right)) for c in traced}
+        outcomes = {(pc, (left > right) - (left < right)) for pc, left, right in traced.operands()}
         return outcomes | {block for block, _ in self._instruments.block_counts().items() - before.items()}

@@ -220,7 +220,7 @@ class ComparisonSolver:
     ) -> Iterator[_Step]:
         """Trace the request at `last` with the first source's body, and pass what any of them can."""
         step = sources[0][0]
-        traced = snapshots.trace(step.at, last, step.body)
+        traced = list(snapshots.trace(step.at, last, step.body))
         before, has_checksum = frozenset(traced), self.checksums.are_passed(traced)
         for comparison in self._open(step, traced):
             if self._is_passed(comparison) and not step.is_other_half(comparison):

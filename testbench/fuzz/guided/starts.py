@@ -13,6 +13,7 @@ import random
 from collections import Counter
 from dataclasses import dataclass
 
+from testbench.emulator.instruments import Operands
 from testbench.fuzz.case import Action, Case
 from testbench.fuzz.case_runner import CaseRunner
 from testbench.fuzz.grammar import MAX_ACTIONS, Generator
@@ -21,8 +22,6 @@ from testbench.fuzz.guided.snapshot_chain import SnapshotChain, Tally, plain
 
 _SEQUELS = 64  # that are tried after one start in one turn
 _VALUES = 3  # that are passed on for one comparison, since a counter may match a request's byte by chance
-
-_Operands = tuple[int, int, int]  # an instruction, and the two sides
 
 
 @dataclass
@@ -37,12 +36,11 @@ class Starts:
         self._starts: dict[Case, _Start] = {}
         self._sequels: list[bytes] = []
         self._has_start: dict[bytes, bool] = {}  # whether each sequel was found after other requests
-        self._usual: dict[bytes, set[_Operands]] = {}  # of the traced sequels, with no start before them
+        self._usual: dict[bytes, set[Operands]] = {}  # of the traced sequels, with no start before them
         self._sites: set[int] = set()  # that those compare at
         self._examined = 0  # sequels, for whether they are to be traced
-        self._values: Counter[tuple[int, bool]] = (
-            Counter()
-        )  # stored ones, by the site and whether they are wide
+        # The stored values, by their site and whether they are wide.
+        self._values: Counter[tuple[int, bool]] = Counter()
 
     def __bool__(self) -> bool:
         return bool(self._starts and self._sequels)
@@ -90,7 +88,7 @@ class Starts:
             return
         snapshots = SnapshotChain(self._runner, (Action(self._runner.grammar.plainest),), self._tally)
         for sequel in self._sequels[self._examined :] if snapshots.bodies else ():
-            operands = {(each.pc, each.left, each.right) for each in snapshots.trace(0, 0, sequel)}
+            operands = snapshots.trace(0, 0, sequel).operands()
             new = {pc for pc, _, _ in operands} - self._sites
             if new or self._has_start[sequel]:
                 self._sites |= new
@@ -102,8 +100,8 @@ class Starts:
             return False
         last = len(snapshots.bodies) - 1
         stored = self._runner.grammar.searchable(snapshots.bodies[last - 1])
-        for pc, _, _, left, right, _, _ in snapshots.trace(last, last, sequel):
-            if left == right or (pc, left, right) in self._usual[sequel]:
+        for pc, left, right in sorted(snapshots.trace(last, last, sequel).operands() - self._usual[sequel]):
+            if left == right:
                 continue
             for have, wanted in (left, right), (right, left):
                 site = pc, have > 0xFF

@@ -68,10 +68,9 @@ def _moments(runner: CaseRunner, case: Case) -> dict[_Site, list[_Moment]]:
             return {}
         finally:
             points = instruments.take_preemption_points()
-        for point in points:
-            if point.received > before and point.instructions and action.packet is not None:
-                moment = at, point.received - before, point.instructions
-                moments[point.pc, point.is_tick, point.is_shared].append(moment)
+        for pc, received, instructions, is_tick, is_shared in points if action.packet is not None else ():
+            if received > before and instructions:
+                moments[pc, is_tick, is_shared].append((at, received - before, instructions))
     return {_Site(*site): times for site, times in moments.items()}
 
 
