@@ -139,6 +139,8 @@ class MessageRig(Rig):
         return exchange.replies[:-1] if exchange.follow_up else exchange.replies
 
     def _require_safe(self, wire: bytes, events: Sequence[FrameEvent], meant: bytes) -> None:
+        if self.unsafe and not self.channel.safety.has_destructive:
+            return
         self.channel.safety.of_wire(wire, events, meant).require(self.unsafe)
         is_oversized = any(len(frame.payload) > self.protocol.max_payload for frame in _frames(events))
         if is_oversized and not self.protocol.framing.checksum_size and not self.unsafe:

@@ -61,6 +61,8 @@ _ELSEWHERE = SafetyVerdict(Hazard.UNLISTED, "it is for another station, which co
 class Filter(ABC):
     """Says which bytes may be sent. `meant` is the payload that they were made from, before any damage."""
 
+    has_destructive = True  # if not, it forbids nothing where the device may be harmed
+
     @abstractmethod
     def of_payload(self, payload: bytes, meant: bytes = b"") -> SafetyVerdict:
         """For a receiver that runs `payload`."""
