@@ -232,36 +232,54 @@ static void pause_before_block(void *engine, Core *core) {
     core->setup.unicorn.emu_stop(engine);
 }
 
-void core_on_block(void *engine, uint64_t wide_address, uint32_t size, Core *core) {
+static inline bool is_due_for_a_look(const Core *core, const Block *block) {
+    return core->state.status.instructions >= core->slow_path_at ||
+           block->address == core->idle_loop.anchor || block->flags & core->watched;
+}
+
+static inline bool is_metered(const Core *core, const Block *block) {
+    return block->flags & core->metered_blocks || now(core) >= core->meter_at;
+}
+
+static inline void count_block(Core *core, Block *block, uint32_t address, uint32_t size) {
     State *state = &core->state;
-    const uint32_t address = (uint32_t)wide_address, id = address * 0x9e3779b1u >> (32 - EDGE_BITS);
-    Block *block = &core->coverage->blocks[block_slot(address)];
-    if (block->address != address || block->size != size) block = find_block(core, address, size);
-
-    if (block->flags & core->checked_blocks && !prepare_block(core, block)) {
-        pause_before_block(engine, core);
-        return;
-    }
-
-    uint32_t edge = id >> 1;  // so that A to B is another edge than B to A
-    if (state->status.instructions >= core->slow_path_at || address == core->idle_loop.anchor ||
-        block->flags & core->watched) {
-        if (!may_run(core, block)) {
-            pause_before_block(engine, core);
-            return;
-        }
-        if (block->flags & BLOCK_RETURNS) edge = EDGES;
-    }
-    if (block->flags & core->metered_blocks || now(core) >= core->meter_at) meter_block(core, block);
+    const uint32_t id = address * 0x9e3779b1u >> (32 - EDGE_BITS), edge = state->edge ^ id;
     state->status.instructions += block->instructions;
     block->count++;
-    uint8_t *count = &core->coverage->edges[state->edge ^ id];
-    *count += *count != UINT8_MAX;
-    state->edge = edge;
+    state->edge = id >> 1;  // so that A to B is another edge than B to A
     state->status.previous_block = state->status.block;
     state->status.previous_size = state->status.block_size;
     state->status.block = address;
     state->status.block_size = size;
+    uint8_t *count = &core->coverage->edges[edge];
+    *count += *count != UINT8_MAX;
+}
+
+// It is apart from the hook, which then calls nothing and need save no registers.
+static __attribute__((noinline)) void enter_block(void *engine, uint32_t address, uint32_t size, Core *core) {
+    Block *block = find_block(core, address, size);
+    if (block->flags & core->checked_blocks && !prepare_block(core, block)) {
+        pause_before_block(engine, core);
+        return;
+    }
+    const bool is_looked_at = is_due_for_a_look(core, block);
+    if (is_looked_at && !may_run(core, block)) {
+        pause_before_block(engine, core);
+        return;
+    }
+    if (is_metered(core, block)) meter_block(core, block);
+    count_block(core, block, address, size);
+    if (is_looked_at && block->flags & BLOCK_RETURNS) core->state.edge = EDGES;
+}
+
+void core_on_block(void *engine, uint64_t wide_address, uint32_t size, Core *core) {
+    const uint32_t address = (uint32_t)wide_address;
+    Block *block = &core->coverage->blocks[block_slot(address)];
+    const bool is_plain = block->address == address && block->size == size &&
+                          !(block->flags & core->checked_blocks) && !is_due_for_a_look(core, block) &&
+                          !is_metered(core, block);
+    if (is_plain) count_block(core, block, address, size);
+    else enter_block(engine, address, size, core);
 }
 
 void core_on_exception(void *engine, uint32_t number, Core *core) {
