@@ -120,6 +120,9 @@ class Rig(ABC):
         """After a check: the requests that were refused in it, and with all other values too."""
         return {}
 
+    def forget_untried_refusals(self) -> None:  # noqa: B027
+        """In place of `never_accepted`, after a check that has failed before other values could be tried."""
+
     def release(self) -> None:  # noqa: B027
         """Give back whatever a check or a case holds on the device."""
 

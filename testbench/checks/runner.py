@@ -164,6 +164,7 @@ class CheckRunner:
             rig.verify()  # even a check that was skipped may have done harm
             rig.release()
         except ContractViolation as violation:
+            rig.forget_untried_refusals()
             if violation.failure.evidence.line and not expected:  # later checks would fail of the same cause
                 self._lost = "the line changes bytes, so it cannot show what the device does"
             is_advisory = self._protocol.is_advisory(check.clause) or isinstance(violation, Suspicion)

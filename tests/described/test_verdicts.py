@@ -80,6 +80,13 @@ def test_a_request_that_is_accepted_in_the_end_is_no_warning(check, functions):
     assert (done.returncode, document["never_accepted"], document["checks"][0]["remark"]) == (0, {}, "")
 
 
+def test_a_refusal_in_a_check_that_then_fails_is_no_warning(check):
+    """The check has ended before other values were tried."""
+    functions = "answers = [Message('reply', 'ping', {}), NO]\ndef set_speed(): return answers.pop()"
+    done, document, _ = check(functions, "--only", "field-edges", "--seed", 1)
+    assert (done.returncode, document["never_accepted"]) == (1, {})
+
+
 def test_the_fuzzers_rig_knows_what_was_never_accepted():
     protocol = app()
     runner = CaseRunner(link_to(protocol.simulator({"set_speed": lambda: protocol.errors[0]})), 1)

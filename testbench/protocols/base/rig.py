@@ -59,7 +59,6 @@ class MessageRig(Rig):
         super()._start_session(timeout)
 
     def discover(self) -> None:
-        self._refused_lately.clear()  # by a check that failed
         self.capacity.advertised, self.pipeline = self.protocol.max_payload, self.protocol.pipeline
 
     def rewind(self, bookmark: Any) -> None:
@@ -264,6 +263,11 @@ class MessageRig(Rig):
         names = [name for name in list(self._refused_lately) if not self.is_accepted(name)]
         self._refused_lately.clear()
         return {name: self.observed.refused[name] for name in names}
+
+    def forget_untried_refusals(self) -> None:
+        for name in self._refused_lately.keys() - self._varied:
+            del self.observed.refused[name]
+        self._refused_lately.clear()
 
     def typical(self, shift: int = 0) -> Message:
         """A short request that the device is not known to refuse."""
