@@ -35,9 +35,8 @@ class Expectation:
     apply: Callable[[Any], str | None] = lambda reply: None  # follow an accepted reply; or say what is wrong
     optional: bool = False  # the device may also stay silent
     unsafe: bool = False  # the request could harm real hardware
-    allows_more: Callable[[Any], bool] = lambda reply: (
-        False
-    )  # replies that may follow the first, in any number
+    # Replies that may follow the first, in any number.
+    allows_more: Callable[[Any], bool] = lambda reply: False
     unknown: bool = False  # nothing says what the frame does, so not even a damaged reply is a fault
 
     def or_refusal(self, refusal: Refusal, optional: bool = False) -> "Expectation":

@@ -56,9 +56,8 @@ def _download(value: Any) -> DumpedTensor | None:
     if not isinstance(value, Tensor):
         return None
     array = value.numpy()
-    number = TYPE_NUMBERS.get(value.dtype) or TYPE_NUMBERS.get(
-        array.dtype.name, UNDEFINED
-    )  # lanes are an axis
+    # Lanes are an axis.
+    number = TYPE_NUMBERS.get(value.dtype) or TYPE_NUMBERS.get(array.dtype.name, UNDEFINED)
     return DumpedTensor(number, array.shape, array.tobytes(), address=value.address)
 
 

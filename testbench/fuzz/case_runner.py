@@ -27,9 +27,8 @@ class CaseResult:
     played: int = 0  # actions that were reached
     traffic: int = 0  # bytes both ways, which is what a case costs
     unsent: dict[int, Forbidden] = field(default_factory=dict)  # why, by the action's place in the case
-    calls: dict[int, tuple[str, bool]] = field(
-        default_factory=dict
-    )  # keys of `RequestSender.calls`, by place
+    # Keys of `RequestSender.calls`, by place.
+    calls: dict[int, tuple[str, bool]] = field(default_factory=dict)
     new_calls: list[int] = field(default_factory=list)  # places of those that reached new code
     records: dict[Subject, int] = field(default_factory=dict)  # places of the actions that set new ones
 

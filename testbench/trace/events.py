@@ -38,9 +38,8 @@ class ViolationKind(StrEnum):
 @dataclass(slots=True)
 class Event:
     direction: Direction
-    time: (
-        float | None
-    )  # seconds since listening began, virtual in the emulator; None if the capture has no times
+    # Seconds since listening began, virtual in the emulator; None if the capture has no times.
+    time: float | None
     offset: int  # in the stream of its direction
     size: int  # on the wire, with framing and escapes
     payload_size: int | None  # what a frame's length field says; None for anything else

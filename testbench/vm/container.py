@@ -113,9 +113,8 @@ def _read_function(reader: Reader, layout: Layout) -> VMFunction:
     registers, length = decimal(), reader.fitting(decimal(), _LEAST_INSTRUCTION)
     function = VMFunction(name, reader.vector(reader.string), registers, [])
     if layout >= Layout.B:
-        function.param_devices = (
-            reader.integers()
-        )  # for a closure, TVM 0.7 lists fewer than it has parameters
+        # For a closure, TVM 0.7 lists fewer than it has parameters.
+        function.param_devices = reader.integers()
     for pc in range(length):
         reader.section = locate(name, pc)
         function.instructions.append(_read_instruction(reader, layout))

@@ -65,9 +65,8 @@ class _Step(NamedTuple):
     goal: Goal = Goal(-_NEAR - 1, 0, 0, 0)
     kind: int = 0
     before: frozenset[Comparison] = frozenset()  # the trace of the body that it was made from
-    chain: tuple[
-        tuple[int, int, int], ...
-    ] = ()  # each comparison's instruction and value, and the bytes it fixed
+    # Each comparison's instruction and value, and the bytes that it fixed.
+    chain: tuple[tuple[int, int, int], ...] = ()
 
     @property
     def secret_size(self) -> int:

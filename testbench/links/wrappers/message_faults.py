@@ -97,9 +97,8 @@ class Outcome:
     held_back: set[MessageFault] = field(default_factory=set)
     untold: deque[MessageFault] = field(default_factory=lambda: deque(maxlen=STRIKES_TOLD))
     unnamed: int = 0  # sound frames from the host that are no request of the protocol's
-    exchanges: dict[Exchange, bool] | None = (
-        None  # if they are wanted: in order, and whether each was answered
-    )
+    # If they are wanted: in order, and whether each was answered.
+    exchanges: dict[Exchange, bool] | None = None
 
 
 class _Splitter:

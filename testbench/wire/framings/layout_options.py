@@ -81,9 +81,8 @@ class ChecksumExtras:
     """
 
     def __init__(self, messages: Iterable[tuple[Sequence[int | None], bytes]]) -> None:
-        ranked = sorted(
-            messages, key=lambda each: each[0].count(None) - len(each[0])
-        )  # most fixed bytes first
+        # Those with the most fixed bytes come first.
+        ranked = sorted(messages, key=lambda each: each[0].count(None) - len(each[0]))
         self._index = MarkerIndex(ranked)
         self._of_unlisted = None if {len(extra) for _, extra in ranked} == {1} else b""
 

@@ -21,9 +21,8 @@ from testbench.text import count
 
 MAX_IMAGE_SIZE = 16 << 20
 _MAGIC = struct.pack("<I", 0x96F3B83D)
-_HEADER = struct.Struct(
-    "<4sIHHI"
-)  # the magic, a load address, and the sizes of the header, the protected TLVs and the code
+# The magic, a load address, and the sizes of the header, the protected TLVs and the code.
+_HEADER = struct.Struct("<4sIHHI")
 _HASHES = {32: "sha256", 48: "sha384", 64: "sha512"}  # by the size of a digest
 _UPLOAD_OVERHEAD = 80  # bytes of the first request beside its data: the header, the keys and a hash
 _SHORTEST_PIECE = 8
