@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 
 from testbench import FormatError, UsageError, load_executable, save_executable
 from testbench.protocols.minrpc.wire.values import DType, Place
-from testbench.vm.container import decode_constants, decode_executable, encode_executable
+from testbench.vm.container import _CONSTANTS_MAGIC, decode_constants, decode_executable, encode_executable
 from testbench.vm.disassembly import disassemble
 from testbench.vm.executable import Constant, Executable, VirtualDevice, VMFunction
 from testbench.vm.instructions import Instruction, Layout, signatures
+from testbench.vm.serial import Writer
 from testbench.vm.verify import verify
 from tests.vm.programs import DATA, SAMPLES, program, sample_id
 
@@ -40,6 +41,11 @@ def test_the_samples_cover_all_five_layouts():
 def test_late_bound_constants():
     data = LATE.with_suffix(".consts").read_bytes()
     values = decode_constants(data)
+    writer = Writer()  # to write them again shows that nothing was lost
+    writer.numbers("QQ", _CONSTANTS_MAGIC, 0)
+    writer.vector(values.keys(), writer.string)
+    writer.vector(values.values(), writer.tensor)
+    assert bytes(writer.data) == data
     executable = load_executable(LATE)
     assert executable.bind(values).constants == load_executable(LATE.with_stem("mlp")).constants
     first, *_ = executable.unbound
