@@ -23,7 +23,7 @@ NEW_COUNT, NEW_EDGE, NEW_STOP, REACHED = 1, 2, 4, 8
 RANGE, DIFFERENCE, SUM, CONSTANT = 1, 2, 4, 8
 
 _COMPARISON, _PREEMPTION_POINT = struct.Struct("<5I2H"), struct.Struct("<3I2H")
-_OPERANDS = struct.Struct("<I8x2I4x")
+_OPERANDS = struct.Struct("<I8x2I4x")  # a comparison again, with all but its `Operands` skipped
 _SILENCE, _PING_TIME = 0.005, 0.25  # seconds of virtual time
 
 Operands = tuple[int, int, int]  # of a comparison: its instruction, and the two sides

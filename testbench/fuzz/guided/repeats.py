@@ -9,7 +9,7 @@ from collections.abc import Hashable
 from testbench.emulator.instruments import Trace
 
 _MOST_BYTES = 32 << 20  # after which all is forgotten
-_ENTRY = 300  # about the bytes that each takes
+_ENTRY = 300  # about the bytes that an outcome or a trace takes, beside its frame and its log
 
 
 class Repeats:

@@ -66,7 +66,7 @@ _READERS = {code: read for code, _, read, _ in _TYPES}
 _WRITERS = {kind: (I32.pack(code), write) for code, kind, _, write in _TYPES}
 
 # Most packets are a call with a few numbers, or a result of one. All but the numbers is then known from their
-# types, so one struct reads or writes the whole packet in a third of the time.
+# types, so one struct reads or writes the whole packet.
 _NUMBERS: dict[type, struct.Struct] = {int: I64, float: F64}
 _CODES_AT = HEAD.size + U64.size  # in a call, after the function
 
